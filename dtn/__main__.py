@@ -1,0 +1,3 @@
+from dtn.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public `fit` and model classes. They check what users pass, and delegate."""

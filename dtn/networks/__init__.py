@@ -1,0 +1,1 @@
+"""Tensor networks: their structure, their cores and their contraction."""

@@ -1,0 +1,105 @@
+"""A network with values in its cores: what a fit makes, a file stores and a query reads."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, primed, product
+from dtn.networks.core import Core
+from dtn.networks.network import Network
+from dtn.parallel import memory
+from dtn.parallel.group import Group
+from dtn.parallel.launch import local
+from dtn.tensors.axes import Axis, HasAxes
+
+BATCH_ENTRIES = 1 << 19  # numbers in the largest array of one batch
+
+
+class Record(dict[str, Any]):
+    """A dict, ready for JSON, whose entries are also attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+@dataclass(eq=False)
+class Factorization(HasAxes):
+    """`kind` is a named model or "network". Every process makes every call.
+
+    CP and PITF have one more core than modes: the last holds the weights.
+    """
+
+    kind: str
+    network: Network
+    cores: list[Core]
+    axes: tuple[Axis, ...]
+    group: Group
+    run: Record | None = None
+
+    def gram(self, core: int) -> list[Operand]:
+        """A core and its mirror image, summed over the core's data modes."""
+        values, bonds = self.cores[core].values, self.network.bonds(core)
+        if self.cores[core].positions is None:
+            return [(values, bonds), (values, primed(bonds))]
+        rows = np.asarray(values, np.float64).reshape(-1, self.network.width(core))
+        gram = self.group.sum(product(rows.T, rows))
+        return [(gram.reshape(self.network.bond_shape(bonds) * 2), bonds + primed(bonds))]
+
+    def norm(self) -> float:
+        doubled = [operand for core in range(len(self.cores)) for operand in self.gram(core)]
+        return math.sqrt(max(0.0, float(contract(doubled, ""))))
+
+    def slices(self, core: int, coords: Array) -> Operand:
+        """A core at each of (count, order) coordinates; each process may pass different ones."""
+        modes, bonds = self.network.modes(core), self.network.bonds(core)
+        if not modes:
+            return self.cores[core].values, bonds
+        rows = self.cores[core].rows(coords[:, modes[0]], self.group)
+        if len(modes) > 1:
+            rows = rows[(np.arange(len(rows)), *coords[:, modes[1:]].T)]
+        return rows, BATCH + bonds
+
+    def predict(self, coords: Array) -> Array:
+        """The values at (count, order) valid positions; each process may pass different ones."""
+        network, cores = self.network, range(len(self.cores))
+        terms = [BATCH * bool(network.modes(core)) + network.bonds(core) for core in cores]
+        widths = [math.prod(core.values.shape[1:]) for core in self.cores if core.positions is not None]
+        widest = max(*widths, plan(terms, BATCH, {**network.ranks, BATCH: 1024}).largest // 1024)
+        batches = self.group.max(1 + len(coords) * widest // BATCH_ENTRIES)
+        pieces = np.array_split(coords, batches)
+        return np.concatenate([contract([self.slices(c, part) for c in cores], BATCH) for part in pieces])
+
+    def whole(self, core: int) -> Array:
+        """A core as the expression writes it, zero slices included."""
+        network, held = self.network, self.cores[core]
+        values = np.array(held.values) if held.positions is None else None
+        if values is None:
+            shape = (self.shape[network.modes(core)[0]], *held.values.shape[1:])
+            with self.group.agreed():
+                memory.require(
+                    self.group, 16 * math.prod(shape), f"core {core} as one array of shape {shape}"
+                )
+            held, values = held.gather(self.group), np.zeros(shape, held.values.dtype)
+            values[held.positions] = held.values
+        return np.ascontiguousarray(arranged((values, network.stored(core)), network.terms[core]))
+
+    def to_dense(self) -> Array:
+        with self.group.agreed():
+            memory.require(self.group, 16 * math.prod(self.shape), f"a dense array of shape {self.shape}")
+        operands = [(self.whole(core), term) for core, term in enumerate(self.network.terms)]
+        return np.ascontiguousarray(contract(operands, self.network.output))
+
+    def gather(self) -> "Factorization":
+        """The same model, whole on every process, and no longer tied to the others."""
+        if self.group.size == 1:
+            return self
+        needed = self.group.sum(sum(core.values.nbytes for core in self.cores if core.positions is not None))
+        with self.group.agreed():
+            memory.require(self.group, needed, "the whole model")
+        axes = tuple(replace(axis, labels=axis.labels.gather()) for axis in self.axes)
+        return replace(self, cores=[core.gather(self.group) for core in self.cores], axes=axes, group=local())

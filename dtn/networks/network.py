@@ -1,0 +1,103 @@
+"""The structure of a tensor network: which core has which data modes and bonds."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from itertools import combinations
+from string import ascii_letters
+
+from dtn.errors import InputError
+from dtn.networks.contraction import only, without
+
+NAMED_MODELS = ("cp", "tucker", "tt", "tr", "pitf")
+_LETTERS = ascii_letters + "αβγδεζηθικλμνξπρστυφχψω"
+
+
+@dataclass(frozen=True)
+class Network:
+    """An einsum expression, with the rank of each bond. `output[n]` is the letter of mode n."""
+
+    terms: tuple[str, ...]
+    output: str
+    ranks: dict[str, int]
+
+    @property
+    def expression(self) -> str:
+        return f"{','.join(self.terms)}->{self.output}"
+
+    def modes(self, core: int) -> list[int]:
+        """The data modes on a core. Its rows are split over processes by the first."""
+        return [self.output.index(letter) for letter in only(self.terms[core], self.output)]
+
+    def bonds(self, core: int) -> str:
+        return without(self.terms[core], self.output)
+
+    def stored(self, core: int) -> str:
+        """A core's letters in the order that it is stored: data modes, then bonds."""
+        return only(self.terms[core], self.output) + self.bonds(core)
+
+    def core_of(self, mode: int) -> int:
+        return next(core for core, term in enumerate(self.terms) if self.output[mode] in term)
+
+    def bond_shape(self, bonds: str) -> tuple[int, ...]:
+        return tuple(self.ranks[bond] for bond in bonds)
+
+    def width(self, core: int) -> int:
+        """The unknowns in one row of a core."""
+        return math.prod(self.bond_shape(self.bonds(core)))
+
+    @property
+    def is_khatri_rao(self) -> bool:
+        """Whether this is CP: one bond, on every core, and one data mode a core."""
+        return len(self.ranks) == 1 and all(
+            len(term) == 2 and len(self.modes(core)) == 1 for core, term in enumerate(self.terms)
+        )
+
+
+def parse(expression: str) -> tuple[tuple[str, ...], str]:
+    """The terms and the output of an einsum expression that describes a tensor network."""
+
+    def malformed(reason: str) -> InputError:
+        return InputError(f"the model {expression!r} is malformed: {reason}")
+
+    if expression.count("->") != 1:
+        raise malformed(f"give one of {', '.join(NAMED_MODELS)}, or an expression like 'ia,ajb,bk->ijk'")
+    inputs, output = "".join(expression.split()).split("->")
+    terms = tuple(inputs.split(","))
+    for term in (*terms, output):
+        if not term or without(term, _LETTERS):
+            raise malformed(f"each core and the output must be one or more letters, not {term!r}")
+        if len(set(term)) < len(term):
+            raise malformed(f"{term!r} repeats a letter")
+    if len(terms) < 2:
+        raise malformed("it needs at least two cores")
+    uses = Counter("".join(terms))
+    for letter in output:
+        if uses[letter] != 1:
+            raise malformed(f"the data mode {letter!r} must be on exactly one core, not {uses[letter]}")
+    for letter in without(uses, output):
+        if uses[letter] == 1:
+            raise malformed(f"the bond {letter!r} is on one core only, and not in the output")
+    return terms, output
+
+
+def named_terms(model: str, order: int) -> tuple[tuple[str, ...], str, str]:
+    """The terms, output and bonds (in the order that ranks are listed) of a named model.
+
+    A train is a ring whose last bond has rank 1. PITF is CP with some columns held at one.
+    """
+    output = (_LETTERS[8:] + _LETTERS[:8])[:order]
+    bonds = without(_LETTERS, output)[:order]
+    if model in ("cp", "pitf"):
+        return tuple(mode + bonds[0] for mode in output), output, bonds[0]
+    if model == "tucker":
+        return (bonds, *(mode + bond for mode, bond in zip(output, bonds, strict=True))), output, bonds
+    return tuple(bonds[n - 1] + output[n] + bonds[n] for n in range(order)), output, bonds
+
+
+def pitf_columns(order: int, rank: int) -> dict[tuple[int, int], slice]:
+    """Where the pair of modes (a, b), a < b, has its columns when PITF is written as CP.
+
+    Every other mode holds ones in those columns, in each of its occupied rows.
+    """
+    return {pair: slice(k * rank, (k + 1) * rank) for k, pair in enumerate(combinations(range(order), 2))}

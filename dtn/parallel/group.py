@@ -1,0 +1,178 @@
+"""Collective operations. One process alone is the same class, with no MPI library behind it."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+
+T = TypeVar("T")
+
+# No single message is larger, which keeps every count and displacement far below 2^31.
+MESSAGE_BYTES = 1 << 28
+
+
+def _pieces(array: Array) -> list[Array]:
+    raw = array.reshape(-1).view(np.uint8)
+    return [raw[at : at + MESSAGE_BYTES] for at in range(0, len(raw), MESSAGE_BYTES)]
+
+
+def _split(array: Array, counts: Array) -> list[Array]:
+    return np.split(array, np.cumsum(counts)[:-1])
+
+
+class Group:
+    """The processes that share a tensor or a model. Every process makes every call.
+
+    `received` counts the bytes that have arrived from other processes.
+    """
+
+    def __init__(self, comm: Any = None, cores: int = 1, neighbours: int = 1) -> None:
+        self.comm = comm
+        self.size: int = 1 if comm is None else comm.size
+        self.process: int = 0 if comm is None else comm.rank
+        self.cores = cores  # that this process may keep busy
+        self.neighbours = neighbours  # processes that share this machine's memory, this one included
+        self.received = 0
+
+    def sum(self, value: Any) -> Any:
+        return self._reduce(value, "SUM")
+
+    def max(self, value: Any) -> Any:
+        return self._reduce(value, "MAX")
+
+    def min(self, value: Any) -> Any:
+        return self._reduce(value, "MIN")
+
+    def any(self, flag: Any) -> bool:
+        return bool(self.max(int(bool(flag))))
+
+    def _reduce(self, value: Any, operation: str) -> Any:
+        """Arrays give arrays, and scalars give Python scalars."""
+        total = np.asarray(value)
+        if self.size > 1:
+            from mpi4py import MPI
+
+            total = total.copy(order="C")
+            for piece in _pieces(total):
+                self.comm.Allreduce(MPI.IN_PLACE, piece.view(total.dtype), getattr(MPI, operation))
+            self.received += total.nbytes
+        return total if total.ndim or isinstance(value, np.ndarray) else total.item()
+
+    def allgather(self, item: T) -> list[T]:
+        """Every process's Python object, in process order."""
+        if self.size == 1:
+            return [item]
+        mine = np.frombuffer(pickle.dumps(item), np.uint8)
+        counts = self.counts(len(mine))
+        return [pickle.loads(part.data) for part in _split(self.concatenate(mine, counts), counts)]
+
+    def broadcast(self, item: T, root: int = 0) -> T:
+        return item if self.size == 1 else self.comm.bcast(item, root)
+
+    def counts(self, count: int) -> Array:
+        """Every process's count."""
+        counts = np.zeros(self.size, np.int64)
+        counts[self.process] = count
+        return self.sum(counts)
+
+    def share(self, count: int) -> range:
+        """This process's part when `count` things are dealt out evenly, in order."""
+        return range(count * self.process // self.size, count * (self.process + 1) // self.size)
+
+    def concatenate(self, array: Array, counts: Array | None = None) -> Array:
+        """Every process's rows, in process order."""
+        if self.size == 1:
+            return array
+        counts = self.counts(len(array)) if counts is None else counts
+        whole = np.empty((counts.sum(), *array.shape[1:]), array.dtype)
+        parts = _split(whole, counts)
+        parts[self.process][...] = array
+        if 0 < whole.nbytes <= MESSAGE_BYTES:
+            from mpi4py import MPI
+
+            self.comm.Allgatherv(MPI.IN_PLACE, [_pieces(whole)[0], [part.nbytes for part in parts]])
+        else:
+            for root, part in enumerate(parts):
+                for piece in _pieces(part):
+                    self.comm.Bcast(piece, root)
+        self.received += whole.nbytes - array.nbytes
+        return whole
+
+    def transpose(self, table: Array) -> Array:
+        """Row p of `table` goes to process p; row p of the result came from process p."""
+        if self.size == 1:
+            return table
+        result = np.empty(table.shape, table.dtype)
+        self.comm.Alltoall(np.ascontiguousarray(table), result)
+        self.received += result.nbytes
+        return result
+
+    def exchange(self, array: Array, sent: Array, arriving: Array) -> Array:
+        """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it."""
+        if self.size == 1:
+            return array
+        from mpi4py import MPI
+
+        result = np.empty((arriving.sum(), *array.shape[1:]), array.dtype)
+        outgoing, incoming = _split(np.ascontiguousarray(array), sent), _split(result, arriving)
+        others = [(self.process + step) % self.size for step in range(1, self.size)]
+        requests = [self.comm.Irecv(piece, p) for p in others for piece in _pieces(incoming[p])]
+        requests += [self.comm.Isend(piece, p) for p in others for piece in _pieces(outgoing[p])]
+        incoming[self.process][...] = outgoing[self.process]
+        MPI.Request.Waitall(requests)
+        self.received += result.nbytes - incoming[self.process].nbytes
+        return result
+
+    def exchange_objects(self, items: Sequence[T]) -> list[T]:
+        """Item p goes to process p; item p of the result came from process p."""
+        if self.size == 1:
+            return list(items)
+        packed = [pickle.dumps(item) for item in items]
+        sent = np.array([len(item) for item in packed])
+        arriving = self.transpose(sent)
+        raw = self.exchange(np.frombuffer(b"".join(packed), np.uint8), sent, arriving)
+        return [pickle.loads(part.data) for part in _split(raw, arriving)]
+
+    def funnel(self, chunks: Iterable[T], consume: Callable[[T], object]) -> None:
+        """Process 0 consumes every process's chunks, in process order, holding one at a time.
+
+        Making a chunk must not need the other processes. A chunk is never None.
+        """
+        incoming = self._incoming()
+        with self.agreed():
+            try:
+                for chunk in chunks:
+                    consume(chunk) if self.process == 0 else self.comm.ssend(chunk, 0)
+                for chunk in incoming:
+                    consume(chunk)
+            finally:
+                if self.process:
+                    self.comm.ssend(None, 0)
+                for _ in incoming:  # a writer that failed must still release the senders
+                    pass
+
+    def _incoming(self) -> Iterator[Any]:
+        for sender in range(1, self.size if self.process == 0 else 0):
+            while (chunk := self.comm.recv(source=sender)) is not None:
+                yield chunk
+
+    @contextmanager
+    def agreed(self) -> Iterator[None]:
+        """If the block raises InputError or OSError anywhere, raise the first such error everywhere.
+
+        The block must make no collective call that an error could skip.
+        """
+        failure: Exception | None = None
+        try:
+            yield
+        except (InputError, OSError) as error:
+            failure = error
+        first = self.min(self.size if failure is None else self.process)
+        if first < self.size:
+            shared = self.broadcast(failure, first)
+            raise failure if first == self.process else shared  # type: ignore[misc]

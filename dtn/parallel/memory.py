@@ -1,0 +1,46 @@
+"""How much memory a process may use, and has used."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from dtn.errors import InputError
+from dtn.parallel.group import Group
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} EB"
+
+
+def allowance(group: Group) -> int:
+    """This process's share of the machine, or of its container or SLURM job.
+
+    It counts installed memory, not free memory, so that choices made from it repeat.
+    """
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
+        limits.append(megabytes << 20)
+    return min(limits) // group.neighbours
+
+
+def require(group: Group, needed: float, what: str, cure: str = "") -> None:
+    """Refuse `what` if it needs more bytes than this process may have. Not collective."""
+    if needed > (limit := allowance(group)):
+        amounts = f"{format_bytes(min(needed, 10**300))} of memory, and a process has {format_bytes(limit)}"
+        raise InputError(f"{what} needs {amounts}{'; ' + cure if cure else ''}")
+
+
+def peak() -> int:
+    """The most bytes that this process has held."""
+    with suppress(OSError, IndexError):  # unlike getrusage, this forgets the parent's peak
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,74 @@
+"""Who owns a row, and sending rows to the processes that they belong to."""
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.parallel.group import Group
+
+
+def scramble(keys: Array, seed: int = 0) -> Array:
+    """A seeded permutation of the 64-bit integers (SplitMix64), the same on any process."""
+    mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def fingerprints(columns: list[Array], seed: int = 0) -> Array:
+    """A 64-bit hash of each row of the columns."""
+    mixed = scramble(columns[0], seed)
+    for column in columns[1:]:
+        mixed = scramble(mixed ^ column.astype(np.uint64), seed)
+    return mixed
+
+
+def part_of(hashes: Array, parts: int) -> Array:
+    """Which of `parts` equal ranges each 64-bit hash falls in."""
+    return ((hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)).astype(np.int32)
+
+
+def scattered_owners(positions: Array, processes: int) -> Array:
+    """Owners after a permutation that does not depend on the number of processes."""
+    return part_of(scramble(positions), processes)
+
+
+def range_bounds(group: Group, keys: Array) -> Array:
+    """P - 1 keys that cut every process's ascending `keys` into P nearly equal ranges.
+
+    Every process makes this call. A key belongs to process `searchsorted(bounds, key, "right")`.
+    """
+    step = max(1, group.sum(len(keys)) // (64 * group.size))
+    picked = np.sort(group.concatenate(keys[step * group.process // group.size :: step]))
+    if not len(picked):
+        return np.zeros(group.size - 1, keys.dtype)
+    return picked[np.arange(1, group.size) * len(picked) // group.size]
+
+
+class Route:
+    """A plan, made once, to send row i of any array to `destinations[i]`, and answers back.
+
+    Every process makes every call. Rows arrive ordered by sender, and in each sender's order.
+    """
+
+    def __init__(self, group: Group, destinations: Array) -> None:
+        self.group = group
+        # NumPy sorts 16-bit keys by radix, in linear time.
+        narrow = destinations.astype(np.uint16) if group.size <= 1 << 16 else destinations
+        self.order = np.argsort(narrow, kind="stable") if group.size > 1 else None
+        self.sent = np.bincount(destinations, minlength=group.size)
+        self.arriving = group.transpose(self.sent)
+
+    def send(self, rows: Array) -> Array:
+        if self.order is None:
+            return rows
+        return self.group.exchange(rows.take(self.order, axis=0), self.sent, self.arriving)
+
+    def back(self, answers: Array) -> Array:
+        """One answer for each row that arrived; returns those to this process's rows, in its order."""
+        if self.order is None:
+            return answers
+        arrived = self.group.exchange(answers, self.arriving, self.sent)
+        result = np.empty_like(arrived)
+        result[self.order] = arrived
+        return result

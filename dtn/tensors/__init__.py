@@ -1,0 +1,1 @@
+"""Sparse, dense and on-demand tensors, and the names and labels of their modes."""

@@ -1,0 +1,55 @@
+"""A tensor whose values are computed when they are asked for."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array, real_array
+from dtn.errors import InputError
+from dtn.parallel import memory, threads
+from dtn.parallel.launch import group_of
+from dtn.tensors.axes import HasAxes, plain_axes
+
+
+class FunctionTensor(HasAxes):
+    """`f(coords)` gives the values at (count, order) 0-based positions. For sampled methods.
+
+    Every process makes every call, and calls `f` for its own share of the entries.
+    """
+
+    read_seconds = 0.0
+
+    def __init__(self, f: Callable[[Array], Any], shape: Sequence[int], *, comm: Any = None) -> None:
+        self.f, self.axes, self.group = f, plain_axes(shape), group_of(comm)
+
+    @property
+    def nnz(self) -> int:
+        return math.prod(self.shape)
+
+    def values_at(self, coords: Array) -> Array:
+        """The checked values at these positions. Not collective."""
+        if not len(coords):
+            return np.zeros(0)
+        values = real_array(self.f(coords), "the function's values").astype(np.float64, copy=False)
+        if values.shape != (len(coords),):
+            raise InputError(f"the function gave shape {values.shape} for {len(coords)} coordinates")
+        if not (finite := np.isfinite(values)).all():
+            bad = finite.argmin()
+            raise InputError(f"the function gave {values[bad]} at {tuple(coords[bad].tolist())}")
+        return values
+
+    def to_dense(self) -> Array:
+        memory.require(self.group, 16 * self.nnz, f"a dense array of shape {self.shape}")
+        mine = self.group.share(self.nnz)
+        with self.group.agreed():
+            pieces = [
+                self.values_at(np.stack(np.unravel_index(np.arange(part.start, part.stop), self.shape), 1))
+                for part in (mine[span] for span in threads.spans(len(mine), 1 << 18))
+            ]
+        return self.group.concatenate(np.concatenate(pieces)).reshape(self.shape)
+
+    def norm(self) -> float:
+        """Computes every value."""
+        return float(np.linalg.norm(self.to_dense()))
