@@ -82,7 +82,7 @@ class TextLabels(Labels):
         return pa.LargeStringArray.from_buffers(len(self.offsets) - 1, *buffers)
 
     def texts(self, positions: Array) -> list[str]:
-        group, raw = self.group, memoryview(self.data)
+        group, raw = self.group, self.data.data
         route = Route(group, np.searchsorted(self.starts[1:-1], positions, "right"))
         rows = route.send(positions.astype(np.int64)) - self.starts[group.process]
         ends = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
