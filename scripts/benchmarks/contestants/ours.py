@@ -1,0 +1,130 @@
+"""dtn as a contestant, through its public interface."""
+
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import inputs
+import numpy as np
+from search import Fit, Problem, best_time
+
+import dtn
+
+Result = dict[str, Any]
+
+
+def warm_up(order: int, rank: int, **options: Any) -> None:
+    """Load the compiled kernels by fitting a small tensor of the same order and rank."""
+    rng = np.random.default_rng(0)
+    x = dtn.SparseTensor(rng.integers(0, 40, (4000, order)), rng.random(4000))
+    dtn.fit(x, rank, max_sweeps=3, tol=0, **options)
+
+
+def sweep(path: str, rank: int, sweeps: int, **options: Any) -> Result | None:
+    """The median sweep after the first, and the seconds for reading and fitting together."""
+    from mpi4py import MPI
+
+    with open(path) as file:
+        warm_up(len(file.readline().split()) - 1, rank, **options)
+    start = time.perf_counter()
+    x = dtn.read(path)
+    model = dtn.fit(x, rank, max_sweeps=sweeps, tol=0, **options)
+    seconds = time.perf_counter() - start
+    run = model.run
+    fit = run.fit if run.fit_is_exact else model.score(x)
+    times = np.diff([step["seconds"] for step in run.history])
+    result = {"sweep": float(np.median(times)), "seconds": seconds, "fit": fit, "phases": run.seconds}
+    return None if MPI.COMM_WORLD.rank else result | {"history": run.history}
+
+
+def climb(path: str, rank: int, target: float, seeds: list[int]) -> Result:
+    """For each seed, (seconds in sweeps, exact fit) after each sweep of a default fit, up to the target."""
+    x = dtn.read(path)
+    for method in ("auto", "leverage"):
+        warm_up(len(x.shape), rank, method=method)
+    traces: list[list[tuple[float, float]]] = []
+
+    def record(step: Any) -> bool:
+        traces[-1].append((step.seconds, step.model().score(x)))
+        return traces[-1][-1][1] >= target
+
+    phases = []
+    for seed in seeds:
+        traces.append([])
+        phases.append(dtn.fit(x, rank, seed=seed, callback=record).run.seconds)
+    return {"traces": traces, "phases": phases}
+
+
+def fitted_factors(path: str, rank: int, sweeps: int, output: str) -> Result:
+    _, factors = dtn.fit(dtn.read(path), rank, method="als", max_sweeps=sweeps, tol=0)
+    np.savez(output, *factors)
+    return {}
+
+
+def draw(factors: str, samples: int) -> Result:
+    matrices = list(np.load(factors).values())
+    weights = np.ones(matrices[0].shape[1])
+    dtn.sample_rows(dtn.CP(weights, matrices), 0, samples)
+
+    def seconds(core: int) -> float:
+        # A new model each time, so that nothing is kept from an earlier draw.
+        models = [dtn.CP(weights, matrices) for _ in range(2)]
+        return min(best_time(partial(dtn.sample_rows, model, core, samples), 0)[0] for model in models)
+
+    return {"seconds": statistics.mean(map(seconds, range(len(matrices))))}
+
+
+def fitter(problem: Problem, **options: Any) -> Fit:
+    """The call starts from arrays in memory, so it pays for all of dtn's preparation."""
+    if "function" in problem:
+        tensor = partial(dtn.FunctionTensor, inputs.function, tuple(problem["function"]))
+    elif inputs.is_sparse(problem):
+        tensor = partial(dtn.SparseTensor, *inputs.read_sparse(problem["path"]))
+    else:
+        tensor = partial(np.asarray, inputs.as_array(problem))
+
+    def fit(sweeps: int) -> Any:
+        model = dtn.fit(tensor(), problem["rank"], problem["model"], max_sweeps=sweeps, **options)
+        return partial(tuple, model) if problem.get("loss") == "poisson" else model.to_dense
+
+    return fit
+
+
+def use(folder: str, count: int) -> Result:
+    """Rows of (case, dtn's seconds, baseline, its seconds) for saving, loading and predicting."""
+    rng = np.random.default_rng(0)
+    shape = (200_000, 100_000, 1000)
+    coords = np.column_stack([rng.integers(0, size, count) for size in shape])
+    factors = [rng.random((size, 25)) for size in shape]
+    narrow, core = [factor[:, :8].copy() for factor in factors], rng.random((8, 8, 8))
+    cores = [rng.random((4, size, 4)) for size in shape]
+    slices = [np.ascontiguousarray(core.transpose(1, 0, 2)) for core in cores]
+    cp, tucker, ring = dtn.CP(np.ones(25), factors), dtn.Tucker(core, narrow), dtn.TensorRing(cores)
+    ours, theirs = Path(folder, "model.h5"), Path(folder, "model.npz")
+
+    def einsum(expression: str, tables: list[np.ndarray], *shared: np.ndarray) -> np.ndarray:
+        """In blocks that stay in the cache, which is NumPy at its best."""
+        blocks = np.array_split(coords, max(1, count // 4096))
+        rows = ([table[index] for table, index in zip(tables, block.T, strict=True)] for block in blocks)
+        path = ["einsum_path", (0, 3), (0, 2), (0, 1)] if shared else expression.count("nab") > 0
+        return np.concatenate([np.einsum(expression, *row, *shared, optimize=path) for row in rows])
+
+    cases = [
+        ("save CP", partial(cp.save, ours), "numpy.savez", partial(np.savez, theirs, *factors)),
+        ("load CP", lambda: dtn.load(ours).cores, "numpy.load", lambda: list(np.load(theirs).values())),
+    ]
+    baselines = {
+        "CP": (cp, partial(einsum, "na,na,na->n", factors)),
+        "Tucker": (tucker, partial(einsum, "na,nb,nc,abc->n", narrow, core)),
+        "ring": (ring, partial(einsum, "nab,nbc,nca->n", slices)),
+    }
+    for name, (model, baseline) in baselines.items():
+        np.testing.assert_allclose(model.predict(coords), baseline())
+        cases.append(
+            (f"predict {count:,} entries, {name}", partial(model.predict, coords), "numpy.einsum", baseline)
+        )
+    return {
+        "rows": [(case, best_time(call)[0], name, best_time(other)[0]) for case, call, name, other in cases]
+    }

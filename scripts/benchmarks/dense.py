@@ -1,0 +1,58 @@
+"""Dense tensors: time to within 1% of a peer's error, against the better of pyttb and TensorLy.
+
+A sampled row is against TensorLy's sampled method, with as many samples. Neither peer samples
+for Tucker or trains, so there it is against their exact methods.
+`large` is generated: 512 x 512 x 512 in float64 (1.07 GB), a Tucker model plus 5% noise.
+"""
+
+from itertools import product
+
+from harness import Bench, list_of, options
+from race import EXACT_PEERS, race
+
+SAMPLES = 2000
+# Rank, the first peer's sweeps, and the method that stands for exact fitting beside the default.
+MODELS = {
+    "cp": (25, 20, "als"),
+    "tucker": ([30, 30, 10], 5, "hooi"),
+    "tt": (20, 1, "tt-svd"),
+    "tr": (5, 10, "als"),
+}
+SAMPLED_PEERS = EXACT_PEERS | {
+    "cp": [("TensorLy randomised_parafac", "toolboxes.tensorly_cp", {"samples": SAMPLES})],
+    "tr": [("TensorLy tensor_ring_als_sampled", "toolboxes.tensorly_ring", {"samples": SAMPLES})],
+}
+
+
+def main() -> None:
+    parser = options(__doc__, ["exact", "sampled"])
+    parser.add_argument("--tensors", type=list_of(str), default=["pines", "large"])
+    parser.add_argument("--models", type=list_of(str), default=list(MODELS))
+    parser.add_argument("--side", type=int, default=512, help="of the generated tensor")
+    parser.add_argument("--sweeps", type=int, help="at most this many set the target")
+    parser.add_argument("--named", action="store_true", help="also time dtn's exact method by name")
+    args = parser.parse_args()
+    bench = Bench("dense", args)
+    for tensor, model, row, cores in product(args.tensors, args.models, args.rows, args.cores):
+        path = args.data / f"{tensor}.npy"
+        if tensor == "large":
+            path = bench.scratch / f"large-{args.side}.npy"
+            bench.dtn("inputs.write_dense", max(args.cores), path=path, shape=[args.side] * 3)
+        rank, sweeps, exact = MODELS[model]
+        problem = {"path": path, "model": model, "rank": rank, "sweeps": min(sweeps, args.sweeps or sweeps)}
+        case = f"{model}, rank {rank}: {tensor}"
+        if row == "exact":
+            race(bench, case, cores, problem, EXACT_PEERS[model], [{}] + [{"method": exact}] * args.named)
+        else:
+            race(
+                bench,
+                case,
+                cores,
+                problem,
+                SAMPLED_PEERS[model],
+                [{"method": "leverage", "samples": SAMPLES}],
+            )
+
+
+if __name__ == "__main__":
+    main()
