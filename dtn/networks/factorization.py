@@ -1,7 +1,7 @@
 """A network with values in its cores: what a fit makes, a file stores and a query reads."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ class Factorization(HasAxes):
     axes: tuple[Axis, ...]
     group: Group
     run: Record | None = None
+    # Each core's preprocessing for similarity. `replace` drops it, so it cannot outlive the cores.
+    summaries: list[Array] | None = field(default=None, init=False)
 
     def gram(self, core: int) -> list[Operand]:
         """A core and its mirror image, summed over the core's data modes."""

@@ -1,0 +1,1 @@
+"""Similarity of fibers, slices and higher substructures, from the cores alone."""

@@ -1,0 +1,74 @@
+"""Each core's preprocessing: a small matrix that stands for all its rows.
+
+A summary holds a core's columns in an orthonormal basis whose first vector is constant. So it has the
+core's Gram matrix, without the squaring that costs half the digits. Its row 0 is the mean row times the
+square root of the row count, and the other rows stand for the centred core.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.networks.factorization import Factorization
+from dtn.parallel import threads
+from dtn.parallel.group import Group
+
+_BLOCK_ENTRIES = 1 << 16  # a block is factored inside the cache
+
+
+def triangle(blocks: Iterable[Array]) -> Array:
+    """R of the QR factorization of one or more stacked blocks, with no negative diagonal entry."""
+    factor = None
+    for block in blocks:
+        stacked = block if factor is None else np.vstack([factor, block])
+        factor = np.linalg.qr(stacked, mode="r") if stacked.size else stacked[:0]
+    assert factor is not None
+    return factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None]
+
+
+def _triangle_with_ones(rows: Array) -> Array:
+    # Taking one row off the rest first keeps a large common mean out of the rounding errors.
+    origin = np.asarray(rows[:1], np.float64)
+    factor = triangle([np.hstack([np.ones((len(rows), 1)), rows - origin])])
+    factor[:1, 1:] += factor[:1, :1] * origin
+    return factor
+
+
+def summary_of(rows: Array, count: int, group: Group) -> Array:
+    """The summary of a matrix of `count` rows: each process's `rows`, and zeros for the rest.
+
+    Every process makes this call.
+    """
+    width = rows.shape[1]
+    step = max(8 * width, _BLOCK_ENTRIES // (width + 1))
+
+    def reduced(share: slice) -> Array:
+        mine = rows[share]
+        return triangle(_triangle_with_ones(mine[span]) for span in threads.spans(len(mine), step))
+
+    with threads.using(group.cores):
+        factors = group.allgather(triangle(threads.each(reduced, threads.shares(len(rows), step))))
+        if absent := count - group.sum(len(rows)):
+            factors.append(math.sqrt(absent) * np.eye(1, width + 1))
+        return np.ascontiguousarray(triangle(factors)[:, 1:])
+
+
+def summarise(factorization: Factorization) -> list[Array]:
+    """A float64 summary of each core: at most (width + 1, width), and (0, 0) if it has no data mode.
+
+    Every process makes this call, and gets the same arrays. They are kept on the factorization.
+    """
+    network = factorization.network
+
+    def summary(core: int) -> Array:
+        if not network.modes(core):
+            return np.zeros((0, 0))
+        rows = factorization.cores[core].values.reshape(-1, network.width(core))
+        count = math.prod(factorization.shape[mode] for mode in network.modes(core))
+        return summary_of(rows, count, factorization.group)
+
+    if factorization.summaries is None:
+        factorization.summaries = [summary(core) for core in range(len(factorization.cores))]
+    return factorization.summaries
