@@ -12,7 +12,8 @@ from harness import Bench, list_of, options
 from race import race
 
 POISSON_PEERS = [
-    ("pyttb cp_apr", "toolboxes.pyttb_poisson", {}),
+    ("pyttb cp_apr, pdnr", "toolboxes.pyttb_poisson", {"algorithm": "pdnr"}),
+    ("pyttb cp_apr, mu", "toolboxes.pyttb_poisson", {"algorithm": "mu"}),
     ("pygenten gcp_sgd", "genten.poisson", {}),
 ]
 

@@ -41,17 +41,13 @@ def main() -> None:
         rank, sweeps, exact = MODELS[model]
         problem = {"path": path, "model": model, "rank": rank, "sweeps": min(sweeps, args.sweeps or sweeps)}
         case = f"{model}, rank {rank}: {tensor}"
+        peers = (EXACT_PEERS if row == "exact" else SAMPLED_PEERS)[model]
+        if tensor == "large":  # There a full SVD takes eight times as long as a randomized one.
+            peers = [peer for peer in peers if peer[2].get("svd") != "truncated_svd"]
+        settings = [{"method": "leverage", "samples": SAMPLES}]
         if row == "exact":
-            race(bench, case, cores, problem, EXACT_PEERS[model], [{}] + [{"method": exact}] * args.named)
-        else:
-            race(
-                bench,
-                case,
-                cores,
-                problem,
-                SAMPLED_PEERS[model],
-                [{"method": "leverage", "samples": SAMPLES}],
-            )
+            settings = [{}] + [{"method": exact}] * args.named
+        race(bench, case, cores, problem, peers, settings)
 
 
 if __name__ == "__main__":

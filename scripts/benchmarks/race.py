@@ -1,7 +1,8 @@
 """Time to the same loss: dtn against the best of several peers.
 
-The first peer runs the problem's sweeps, and its loss, plus a small slack, is the target. Each
-contestant is then timed on one whole call with the fewest sweeps that reach the target.
+The first peer runs the problem's sweeps, and its loss is the target, with a slack of 1% of the
+error or of the fit, whichever is smaller. Each contestant is then timed on one whole call with
+the fewest sweeps that reach the target.
 """
 
 from collections.abc import Sequence

@@ -29,17 +29,15 @@ def sweep(path: str, rank: int, sweeps: int) -> dict[str, Any]:
 
 
 def poisson(problem: Problem) -> Fit:
-    """Stochastic gradient descent; a sweep here is an epoch of 100 steps."""
+    """Stochastic gradient descent; a sweep here is an epoch of 1,000 steps.
+
+    On the flights, these sample counts and this rate reach a lower loss far sooner than its defaults.
+    """
     x = tensor(problem["path"])
+    options = {"loss_function_type": "poisson", "rate": 0.01, "seed": 1, "gcp_seed": 1, "printitn": 0}
+    options |= {f"num_samples_{kind}_grad": 1000 for kind in ("zeros", "nonzeros")}
 
     def fit(sweeps: int) -> Any:
-        options = {
-            "loss_function_type": "poisson",
-            "epoch_iters": 100,
-            "seed": 1,
-            "gcp_seed": 1,
-            "printitn": 0,
-        }
         model, *_ = pygenten.gcp_sgd(x, rank=problem["rank"], maxiters=sweeps, **options)
         return lambda: (np.array(model.weights), [np.array(factor) for factor in model.factor_matrices])
 

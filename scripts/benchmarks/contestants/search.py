@@ -96,7 +96,9 @@ def fewest_sweeps(
 
     too_few = 0
     run = attempt(1 if target else problem["sweeps"])
-    target = target or run["loss"] * (1 + slack)
+    # Near an error of 1, as on sparse data, a share of the error would be much of the fit.
+    scale = run["loss"] if "loss" in problem else min(run["loss"], abs(1 - run["loss"]))
+    target = target or run["loss"] + slack * scale
     while not run["loss"] <= target and run["sweeps"] < MOST_SWEEPS and run["seconds"] < (limit or np.inf):
         previous, too_few = run, run["sweeps"]
         run = attempt(2 * too_few)
@@ -109,6 +111,6 @@ def fewest_sweeps(
             run = shorter
         else:
             too_few = shorter["sweeps"]
-    if reached and run["seconds"] < 2:
+    if reached and run["seconds"] < 6:
         run["seconds"] = min(run["seconds"], owed + best_time(lambda: fit(run["sweeps"]))[0])
     return run | {"target": target, "reached": reached, "peak_memory": peaks[0]}

@@ -34,11 +34,9 @@ def pyttb_tucker(problem: Problem) -> Fit:
     return pyttb_fitter(pyttb.tucker_als, pyttb_tensor(problem), problem["rank"])
 
 
-def pyttb_poisson(problem: Problem) -> Fit:
-    x = pyttb_tensor(problem)
-    return pyttb_fitter(
-        pyttb.cp_apr, x, problem["rank"], lambda model: (model.weights, model.factor_matrices)
-    )
+def pyttb_poisson(problem: Problem, algorithm: str) -> Fit:
+    x, solve = pyttb_tensor(problem), partial(pyttb.cp_apr, algorithm=algorithm)
+    return pyttb_fitter(solve, x, problem["rank"], lambda model: (model.weights, model.factor_matrices))
 
 
 def tensorly_fitter(solve: Any, to_array: Any, array: np.ndarray, rank: Any, **options: Any) -> Fit:
