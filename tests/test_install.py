@@ -11,13 +11,12 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parent.parent
-SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 # The build backend and the dependencies are those of the test environment, so no network is needed.
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
 
 def run(*words, cwd, **variables):
-    environment = dict(os.environ, PATH=SEARCH_PATH, **variables)
+    environment = dict(os.environ, **variables)
     done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -54,20 +53,21 @@ def install(requirement, site):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_main_job_runs_from_a_wheel_and_from_a_git_url(tmp_path):
+def test_main_job_runs_from_a_wheel_and_from_a_git_url(tmp_path, run_dtn):
     # Aircraft k flies k times to each airport in each month: a tensor of rank 1.
     trips = product((1, 2, 3), ("LAX", "SFO"), (1, 2, 3, 4))
     rows = "".join(f"N{k},{dest},{month}\n" * k for k, dest, month in trips)
     (tmp_path / "flights.csv").write_text(f"tailnum,dest,month\n{rows}NA,LAX,1\n")
     job = "fit flights.csv --modes tailnum,dest,month --na NA --rank 1 -o flights.h5 --json"
     site = tmp_path / "site"
-    outside = {"cwd": tmp_path, "PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    outside = {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
 
     for requirement in (built_wheel, git_url):
         install(requirement, site)
-        where = run(sys.executable, "-c", "import dtn; print(dtn.__file__)", **outside)
+        where = run_dtn(program=["-c", "import dtn; print(dtn.__file__)"], env=outside).stdout
         assert Path(where.strip()).is_relative_to(site)
-        result = json.loads(run("mpiexec", "-n", "2", site / "bin" / "dtn", *job.split(), **outside))
+        done = run_dtn(*job.split(), processes=2, program=[site / "bin" / "dtn"], env=outside)
+        result = json.loads(done.stdout)
         assert (result["processes"], result["shape"], result["nnz"]) == (2, [3, 2, 4], 24)
         assert result["fit"] == pytest.approx(1, abs=1e-6)
         (tmp_path / "flights.h5").unlink()
