@@ -55,6 +55,10 @@ def summary_of(rows: Array, count: int, group: Group) -> Array:
         return np.ascontiguousarray(triangle(factors)[:, 1:])
 
 
+def column_norms(summary: Array) -> Array:
+    return np.hypot.reduce(summary, axis=0, initial=0.0)
+
+
 def summarise(factorization: Factorization) -> list[Array]:
     """A float64 summary of each core: at most (width + 1, width), and (0, 0) if it has no data mode.
 

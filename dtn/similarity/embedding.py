@@ -1,0 +1,161 @@
+"""Short vectors with the inner products of a model's substructures, for any network."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.networks.contraction import BATCH, Operand, contract, plan
+from dtn.networks.factorization import BATCH_ENTRIES, Factorization
+from dtn.parallel import memory, threads
+from dtn.similarity.fixed import fixed_core
+from dtn.similarity.reduction import basis_letter, basis_letters, letter_sizes, reduced, shortened
+from dtn.similarity.slabs import Slabs
+from dtn.similarity.summaries import column_norms, summarise
+
+T = TypeVar("T")
+
+NOISE = 2.0**-45  # 128 rounding errors of float64
+_ROW = "\u0a02"  # the letter that counts the rows of one core in a grid
+_CACHED_ENTRIES = 1 << 16
+_SAFE_EXPONENT = 100  # a model whose size is within 2 to this power of 1 needs no scaling
+
+
+class Vectors(NamedTuple):
+    """Embedded entities. One that the model holds as zero, or as rounding noise, is not `live`."""
+
+    values: Array
+    norms: Array
+    live: Array
+
+    def at(self, index: Array | slice) -> "Vectors":
+        if isinstance(index, slice):
+            return Vectors(*(array[index] for array in self))
+        return Vectors(*(array.take(index, axis=0) for array in self))
+
+    @staticmethod
+    def joined(parts: Sequence["Vectors"]) -> "Vectors":
+        return Vectors(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _magnitude(model: Factorization, slabs: Slabs) -> tuple[float, int]:
+    """The norm that the model would have if its terms were orthogonal, as a fraction and a power of two.
+
+    Rounding errors follow this, however much the terms cancel.
+    """
+    network, group, squares, exponent = model.network, model.group, [], 0
+    operands = [(core.values, network.bonds(k)) for k, core in enumerate(model.cores)]
+    for k, summary in enumerate(summarise(model)):
+        if network.modes(k):
+            operands[k] = column_norms(summary).reshape(network.bond_shape(network.bonds(k))), operands[k][1]
+    for array, letters in slabs.mine(operands):
+        power = math.frexp(group.max(float(max(array.max(initial=0), -array.min(initial=0)))))[1]
+        scaled = np.array(array, np.float64)
+        squares.append((np.square(np.ldexp(scaled, -power, out=scaled), out=scaled), letters))
+        exponent += power
+    total = float(contract(squares, ""))
+    fraction, power = math.frexp(math.sqrt(group.sum(total) if slabs.splits(operands) else total))
+    return fraction, exponent + power
+
+
+def _noise(model: Factorization) -> float:
+    """The rows of CP's factors are found one by one. Other models mix them, in their own precision."""
+    if model.kind in ("cp", "pitf"):
+        return NOISE
+    return max(NOISE, *(float(np.finfo(core.values.dtype).eps) for core in model.cores))
+
+
+class Embedding:
+    """The substructures with `modes` fixed, less their means if `centred`, divided by 2 ** `exponent`.
+
+    Each core without a fixed mode is replaced by its summary, and what is left is contracted.
+    Every process makes every call, with the same arguments, unless it says otherwise.
+    """
+
+    def __init__(self, model: Factorization, modes: tuple[int, ...], centred: bool) -> None:
+        network, cores = model.network, range(len(model.cores))
+        self.group, self.centred = model.group, centred
+        self.fixed = [fixed_core(model, k, modes) for k in cores if set(network.modes(k)) & set(modes)]
+        self.shared = [(model.cores[k].values, network.bonds(k)) for k in cores if not network.modes(k)]
+        self.slabs = Slabs(self.shared, model.group)
+        for k, summary in enumerate(summarise(model)):
+            if network.modes(k) and not set(network.modes(k)) & set(modes):
+                rows, bonds = summary if centred else shortened(iter([summary]), False), network.bonds(k)
+                self.shared.append((rows.reshape(-1, *network.bond_shape(bonds)), basis_letter(k) + bonds))
+        outside = "".join(core.letters for core in self.fixed)
+        self.shared = reduced(self.shared, outside, centred, self.slabs)
+
+        fraction, exponent = _magnitude(model, self.slabs)
+        self.exponent = max(-1000, min(exponent, 1000)) if abs(exponent) > _SAFE_EXPONENT else 0
+        if self.exponent:
+            self.shared.append((np.array(2.0**-self.exponent), ""))
+        self.noise_norm = _noise(model) * math.ldexp(fraction, exponent - self.exponent)
+
+        terms = [BATCH + core.letters for core in self.fixed] + [term for _, term in self.shared]
+        sizes = letter_sizes(self.shared) | {BATCH: 1024}
+        for core in self.fixed:
+            sizes |= dict(zip(core.letters, core.row_shape, strict=True))
+        self.basis = basis_letters("".join(terms))
+        self.length = math.prod(sizes[letter] for letter in self.basis)
+        # The most numbers that one key needs at any step.
+        self.widest = max(
+            self.length,
+            plan(terms, BATCH + self.basis, sizes).largest // 1024,
+            *(math.prod(core.core.values.shape[1:]) for core in self.fixed),
+        )
+        with self.group.agreed():
+            what = f"an embedding of {self.length:,} numbers"
+            memory.require(self.group, 64 * self.widest, what, "fix modes that are neighbours in the network")
+
+    def _vectors(self, values: Array, rows: Sequence[Array], shapes: Sequence[tuple[int, ...]]) -> Vectors:
+        """`shapes` broadcast one number for each of a core's `rows` over the entities."""
+        values = np.ascontiguousarray(values).reshape(-1, self.length)
+        if self.centred:
+            values[:, 0] = 0  # the coordinate along the constant vector
+        norms = np.sqrt(np.einsum("ij,ij->i", values, values))
+        live = norms > self.noise_norm
+        if len(rows) > 1 and not live.all():
+            # Light rows make a light entity, which is noise only if one noisy row could account for it.
+            shares = [c.shares(r).reshape(s) for c, r, s in zip(self.fixed, rows, shapes, strict=True)]
+            least, product = reduce(np.minimum, shares).ravel(), reduce(np.multiply, shares).ravel()
+            live |= norms * least > self.noise_norm * product
+        return Vectors(values, norms, live)
+
+    def _embedded(self, keys: Array) -> Vectors:
+        rows = [core.rows(keys) for core in self.fixed]
+        operands = [(part, BATCH + core.letters) for core, part in zip(self.fixed, rows, strict=True)]
+        values = self.slabs.contract(operands + self.shared, BATCH + self.basis)
+        return self._vectors(values, rows, [(-1,)] * len(rows))
+
+    def map(self, work: Callable[..., T], *keys: Array) -> list[T]:
+        """`work` on the vectors of each of the equally long `keys`, a bounded batch at a time."""
+        # A batch fits the cache, unless it has to pay for a pass over a large core.
+        largest = max((array.size for array, _ in self.shared), default=0)
+        entries = max(_CACHED_ENTRIES, min(largest // 2, 8 * BATCH_ENTRIES))
+
+        def batch(span: slice) -> T:
+            count = span.stop - span.start
+            vectors = self._embedded(np.concatenate([part[span] for part in keys]))
+            return work(*(vectors.at(slice(k * count, (k + 1) * count)) for k in range(len(keys))))
+
+        spans = threads.spans(len(keys[0]), entries // (self.widest * len(keys)))
+        return threads.each(batch, spans) if self.group.size == 1 else [batch(span) for span in spans]
+
+    def vectors(self, keys: Array) -> Vectors:
+        with self.group.agreed():
+            what = f"embedding {len(keys):,} keys in {self.length:,} numbers each"
+            memory.require(self.group, 16 * len(keys) * self.length, what, "pass fewer at a time")
+        return Vectors.joined(self.map(lambda vectors: vectors, keys))
+
+    def grid(self, rows: Sequence[Array], inner: int) -> Vectors:
+        """Each choice of the other cores' `rows`, with each of core `inner`'s in turn. Not collective."""
+        operands: list[Operand] = [
+            (np.asarray(part, np.float64), (_ROW if k == inner else BATCH) + core.letters)
+            for k, (core, part) in enumerate(zip(self.fixed, rows, strict=True))
+        ]
+        last = operands.pop(inner)
+        values = contract([last, *operands, *self.shared], BATCH + _ROW + self.basis)
+        return self._vectors(values, rows, [(1, -1) if k == inner else (-1, 1) for k in range(len(rows))])

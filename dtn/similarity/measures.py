@@ -1,0 +1,130 @@
+"""The measures of similarity, as functions of an inner product and two norms.
+
+A merit is a score of which more is better: the score itself, or minus a distance. Every merit grows with
+the inner product, so a bound on that is a bound on the merit.
+"""
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import unknown
+from dtn.networks.contraction import product
+from dtn.networks.factorization import BATCH_ENTRIES, Factorization
+from dtn.parallel import threads
+from dtn.similarity.embedding import Vectors
+
+
+class Inner:
+    """The inner product. The other measures override what differs."""
+
+    centred = False
+    sign = 1  # of a score, against its merit
+    degree = 2  # scaling the model by s scales a score by s to this power
+
+    def merit(self, inner: Array, a: Array, b: Array) -> Array:
+        """From an inner product, and the norms `a` and `b`."""
+        return inner
+
+    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+        """The cosine at which vectors with these norms reach a merit."""
+        return merit / (a * b)
+
+    def easiest_norm(self, merit: Array, a: Array) -> Array:
+        """The only `b` at which `cosine_needed` can have a local minimum."""
+        return a
+
+    def paired(self, a: Vectors, b: Vectors) -> Array:
+        """The merit of each pair."""
+        inner = np.einsum("ij,ij->i", a.values, b.values)
+        return self._defined(inner, a.norms, b.norms, a.live & b.live)
+
+    def crossed(self, a: Vectors, b: Vectors) -> Array:
+        """The merit of each of `a` with each of `b`."""
+        inner = product(a.values, b.values.T)
+        return self._defined(inner, a.norms[:, None], b.norms, a.live[:, None] & b.live)
+
+    def _defined(self, inner: Array, a: Array, b: Array, live: Array) -> Array:
+        """A measure that ignores scale gives 0 for an entity that has no direction."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            merit = self.merit(inner, a, b)
+        return merit if self.degree else np.where(live, merit.clip(-1, 1), 0.0)
+
+    def scores(self, merits: Array, exponent: int) -> Array:
+        """The scores of entities that were embedded divided by 2 ** `exponent`."""
+        return np.ldexp(self.sign * merits, self.degree * exponent) if exponent else self.sign * merits
+
+
+class Cosine(Inner):
+    degree = 0
+
+    def merit(self, inner: Array, a: Array, b: Array) -> Array:
+        return inner / (a * b)
+
+    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+        return np.broadcast_to(merit, b.shape)
+
+
+class Pearson(Cosine):
+    centred = True
+
+
+class Tanimoto(Inner):
+    degree = 0
+
+    def merit(self, inner: Array, a: Array, b: Array) -> Array:
+        return inner / (a * a + b * b - inner)
+
+    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+        merit = np.maximum(merit, -1 / 3)  # the least there is
+        return merit / (1 + merit) * (a / b + b / a)
+
+
+class Euclidean(Inner):
+    sign = -1
+    degree = 1
+
+    def merit(self, inner: Array, a: Array, b: Array) -> Array:
+        return -np.sqrt(np.maximum(a * a + b * b - 2 * inner, 0))
+
+    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+        return (a * a + b * b - merit * merit) / (2 * a * b)
+
+    def easiest_norm(self, merit: Array, a: Array) -> Array:
+        return np.sqrt(np.maximum(a * a - merit * merit, 0))
+
+    def paired(self, a: Vectors, b: Vectors) -> Array:
+        difference = a.values - b.values
+        return -np.sqrt(np.einsum("ij,ij->i", difference, difference))
+
+    def crossed(self, a: Vectors, b: Vectors) -> Array:
+        merits = super().crossed(a, b)
+        near = np.nonzero(merits > -0.01 * a.norms[:, None])  # where the squares have cancelled
+        merits[near] = chosen_merits(self, a, b, *near)
+        return merits
+
+
+Measure = Inner
+MEASURES = {
+    "inner": Inner(),
+    "cosine": Cosine(),
+    "euclidean": Euclidean(),
+    "pearson": Pearson(),
+    "tanimoto": Tanimoto(),
+}
+
+
+def default_measure(model: Factorization) -> str:
+    """A fit to known entries fills the rest in near their mean, which makes every cosine nearly 1."""
+    return "pearson" if (model.run or {}).get("missing") else "cosine"
+
+
+def measure_named(name: str) -> Measure:
+    if not isinstance(name, str) or name not in MEASURES:
+        raise unknown("measure", name, MEASURES)
+    return MEASURES[name]
+
+
+def chosen_merits(measure: Measure, a: Vectors, b: Vectors, of_a: Array, of_b: Array) -> Array:
+    """The merit of each pair (a[of_a[k]], b[of_b[k]]), in bounded memory."""
+    spans = threads.spans(len(of_a), BATCH_ENTRIES // (8 * a.values.shape[1]))
+    return np.concatenate([measure.paired(a.at(of_a[span]), b.at(of_b[span])) for span in spans])

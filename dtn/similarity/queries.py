@@ -1,0 +1,207 @@
+"""The public queries: pairs, matrices, nearest neighbours and embeddings, by position and by label."""
+
+import logging
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array, position_array, real_array
+from dtn.errors import InputError
+from dtn.networks.factorization import Factorization
+from dtn.parallel import memory, threads
+from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.measures import Measure, default_measure, measure_named
+from dtn.similarity.ranking import places
+from dtn.similarity.search import Candidates
+from dtn.tensors.lookup import key_positions
+
+Modes = str | int | Sequence[str | int]
+
+_log = logging.getLogger("dtn")
+
+
+class Similarity:
+    """The substructures of a model that have `modes` fixed and the other modes free.
+
+    `keys` are (count, fixed modes) positions. A measure is "inner", "cosine", "euclidean", "pearson" or
+    "tanimoto"; the default is cosine, but Pearson for a model fitted with `missing=True`.
+    Every process makes every call, with the same arguments, and gets the same answer.
+    """
+
+    def __init__(self, factorization: Factorization, modes: Sequence[str | int]) -> None:
+        self.factorization, self.group = factorization, factorization.group
+        self.numbers = tuple(factorization.mode_number(mode) for mode in modes)
+        self.axes = tuple(factorization.axes[number] for number in self.numbers)
+        self.modes = tuple(axis.name for axis in self.axes)
+        if len(set(self.numbers)) < len(self.numbers):
+            raise InputError(f"a mode is fixed twice in {', '.join(self.modes)}")
+        if not 0 < len(self.numbers) < len(factorization.axes):
+            raise InputError(
+                f"fix at least one of the modes {', '.join(factorization.modes)}, and leave one free"
+            )
+        self._embeddings: dict[bool, Embedding] = {}
+        self._searched: Candidates | None = None
+        self.embedding(self.measure(None).centred)
+
+    def measure(self, name: str | None) -> Measure:
+        return measure_named(default_measure(self.factorization) if name is None else name)
+
+    def embedding(self, centred: bool) -> Embedding:
+        if centred not in self._embeddings:
+            with threads.using(self.group.cores):
+                self._embeddings[centred] = Embedding(self.factorization, self.numbers, centred)
+        return self._embeddings[centred]
+
+    def labels(self, keys: Any) -> dict[str, list[str]]:
+        """The keys' labels, by mode."""
+        columns = zip(self.axes, self._keys(keys).T, strict=True)
+        return {axis.name: axis.labels.texts(column) for axis, column in columns}
+
+    def _keys(self, keys: Any) -> Array:
+        with self.group.agreed():
+            keys = real_array(keys, "keys")
+            keys = keys[:, None] if keys.ndim == 1 == len(self.axes) else keys
+            keys = position_array(keys, tuple(axis.size for axis in self.axes), "keys")
+        if self.group.size > 1:
+            checksum = zlib.crc32(keys.tobytes())
+            if self.group.min(checksum) != self.group.max(checksum):
+                raise InputError("every process must pass the same keys")
+        return keys
+
+    def _note_zeros(self, count: int, measure: Measure) -> None:
+        if count and not measure.degree and self.group.process == 0:
+            _log.warning("%d of the keys are %s; their scores are 0", count, _emptiness(measure))
+
+    def embed(self, keys: Any, *, centred: bool = False) -> Array:
+        """Short vectors with the same inner products as the substructures.
+
+        With `centred`, each substructure loses its mean first, so that cosines are Pearson correlations.
+        """
+        embedding = self.embedding(bool(centred))
+        with threads.using(self.group.cores):
+            values = embedding.vectors(self._keys(keys)).values
+        return np.ldexp(values, embedding.exponent, out=values) if embedding.exponent else values
+
+    def pairs(self, keys_a: Any, keys_b: Any, measure: str | None = None) -> Array:
+        """The score of `keys_a[k]` with `keys_b[k]`, for each k."""
+        how, a, b = self.measure(measure), self._keys(keys_a), self._keys(keys_b)
+        if len(a) != len(b):
+            raise InputError(f"pairs need equally many keys on both sides, not {len(a)} and {len(b)}")
+
+        def scored(a: Vectors, b: Vectors) -> tuple[Array, int]:
+            return how.paired(a, b), _zeros(a, b)
+
+        embedding = self.embedding(how.centred)
+        with threads.using(self.group.cores):
+            merits, zeros = zip(*embedding.map(scored, a, b), strict=True)
+        self._note_zeros(sum(zeros), how)
+        return how.scores(np.concatenate(merits), embedding.exponent)
+
+    def matrix(self, keys_a: Any, keys_b: Any, measure: str | None = None) -> Array:
+        """The score of each of `keys_a` (rows) with each of `keys_b` (columns)."""
+        how, keys_a, keys_b = self.measure(measure), self._keys(keys_a), self._keys(keys_b)
+        with self.group.agreed():
+            what = f"a matrix of {len(keys_a):,} by {len(keys_b):,} scores"
+            memory.require(self.group, 10 * len(keys_a) * len(keys_b), what, "`top` finds the best ones")
+        embedding, scores = self.embedding(how.centred), np.empty((len(keys_a), len(keys_b)))
+
+        def fill(span: slice) -> None:
+            scores[span] = how.scores(how.crossed(a.at(span), b), embedding.exponent)
+
+        with threads.using(self.group.cores):
+            a, b = embedding.vectors(keys_a), embedding.vectors(keys_b)
+            threads.each(fill, threads.spans(len(keys_a), max(16, (1 << 18) // max(1, len(keys_b)))))
+        self._note_zeros(_zeros(a, b), how)
+        return scores
+
+    def top(
+        self, keys: Any, k: int = 10, measure: str | None = None, same: Modes = ()
+    ) -> tuple[Array, Array]:
+        """The k best other entities for each key, best first: (count, k, fixed modes) keys and their scores.
+
+        Candidates have the query's own position in the modes `same`. Of tied ones, the smaller key is first.
+        If there are fewer than k the arrays are narrower, and a query that has fewer than another is
+        padded with keys of -1 and the worst score, an infinity.
+        """
+        how, keys, held = self.measure(measure), self._keys(keys), self.held_columns(same)
+        with threads.using(self.group.cores):
+            vectors = self.embedding(how.centred).vectors(keys)
+        if not vectors.live.all():
+            labels = self.labels(keys[[vectors.live.argmin()]])
+            name = " ".join(f"{mode}={texts[0]!r}" for mode, texts in labels.items())
+            raise InputError(f"{name} is {_emptiness(how)}, so nothing is similar to it")
+        return self.nearest(keys, vectors, k, how, held)
+
+    def held_columns(self, same: Modes) -> list[int]:
+        """The columns of a key that hold the modes `same`."""
+        modes = [same] if isinstance(same, str | int | np.integer) else same
+        numbers = {self.factorization.mode_number(mode) for mode in modes}
+        if not numbers < set(self.numbers):
+            raise InputError(f"`same` must be some, but not all, of the fixed modes {', '.join(self.modes)}")
+        return sorted(map(self.numbers.index, numbers))
+
+    def candidates(self, measure: Measure, held: Mapping[int, int]) -> Candidates:
+        """The last search's candidates are kept, with their index."""
+        embedding = self.embedding(measure.centred)
+        if not self._searched or (self._searched.embedding, self._searched.held) != (embedding, held):
+            self._searched = Candidates(embedding, held)
+        return self._searched
+
+    def nearest(
+        self, keys: Array, vectors: Vectors, k: int, how: Measure, held: list[int]
+    ) -> tuple[Array, Array]:
+        """`top`, for keys that are checked, embedded and live."""
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"the number of neighbours must be a whole number, at least 1, not {k!r}")
+        order = np.lexsort(keys.T[held]) if held else np.arange(len(keys))
+        changes = np.flatnonzero(np.diff(keys[order][:, held], axis=0).any(axis=1)) + 1
+        groups = np.split(order, changes)
+        sample = self.candidates(how, {column: int(keys[:1, column].sum()) for column in held})
+        sample.require_feasible(len(keys), len(groups))
+        k, width = min(int(k), sample.count), 0
+        with self.group.agreed():
+            needed = 16 * (keys.shape[1] + 3) * (2 + self.group.cores) * len(keys) * k
+            memory.require(self.group, needed, f"finding {k:,} neighbours of {len(keys):,} keys")
+        best, merits = np.full((len(keys), k, keys.shape[1]), -1), np.full((len(keys), k), -np.inf)
+        for rows in groups if len(keys) else []:
+            candidates = self.candidates(how, {column: int(keys[rows[0], column]) for column in held})
+            with threads.using(self.group.cores):
+                found = candidates.search(vectors.at(rows), how, k + 1)
+            found = found.at(np.flatnonzero((found.keys != keys[rows[found.queries]]).any(axis=1)))
+            place = places(found.queries)
+            found, place = found.at(place < k), place[place < k]
+            best[rows[found.queries], place], merits[rows[found.queries], place] = found.keys, found.merits
+            width = max(width, place.max(initial=-1) + 1)
+        # Tied merits may differ in their last bits, in either direction.
+        merits = np.minimum.accumulate(merits[:, :width], axis=1)
+        return best[:, :width], how.scores(merits, sample.embedding.exponent)
+
+
+def _zeros(*parts: Vectors) -> int:
+    return sum(len(part.live) - int(np.count_nonzero(part.live)) for part in parts)
+
+
+def _emptiness(measure: Measure) -> str:
+    return f"{'zero or constant' if measure.centred else 'zero'} in the model, to within rounding"
+
+
+def similar(
+    factorization: Factorization,
+    query: Mapping[Any, Any],
+    top: int = 10,
+    measure: str | None = None,
+    same: Modes = (),
+    prepare: Callable[..., Similarity] | None = None,
+) -> list[tuple[dict[str, str], float]]:
+    """The `top` entities most like {mode: label, ...}, best first. Every process makes this call.
+
+    `prepare(*mode numbers)` may give a Similarity that was made before.
+    """
+    positions = key_positions(factorization, query)
+    modes = sorted(positions)
+    similarity = prepare(*modes) if prepare else Similarity(factorization, modes)
+    keys, scores = similarity.top([[positions[mode] for mode in modes]], top, measure, same)
+    labels, names = similarity.labels(keys[0]), [factorization.modes[mode] for mode in positions]
+    return [({name: labels[name][k] for name in names}, score) for k, score in enumerate(scores[0].tolist())]

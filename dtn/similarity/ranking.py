@@ -1,0 +1,94 @@
+"""The best candidates found so far, for each of many queries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.similarity.embedding import Vectors
+from dtn.similarity.measures import Measure, chosen_merits
+
+# Merits that agree in this many bits are tied, and the smaller key wins. Rounding errors, which differ
+# with the number of processes, then decide nothing.
+_TIE_BITS = 40
+
+
+class Block(NamedTuple):
+    """Live candidates."""
+
+    keys: Array
+    vectors: Vectors
+
+
+class Found(NamedTuple):
+    """Candidates, each with the number of its query. A grade is a merit, rounded."""
+
+    queries: Array
+    keys: Array
+    merits: Array
+    grades: Array
+
+    def at(self, index: Array) -> "Found":
+        return Found(*(array[index] for array in self))
+
+
+class Ranking:
+    """The `count` best for each query. No candidate with a merit under `bar[query]` can be one of them."""
+
+    def __init__(self, queries: Vectors, measure: Measure, count: int, key_length: int) -> None:
+        self.queries, self.measure, self.count = queries, measure, count
+        self.bar = np.full(len(queries.norms), -np.inf)
+        # Below this, a merit's rounding error no longer shrinks with it.
+        self._small = queries.norms**measure.degree / 64
+        self._last_grade = self.bar.copy()
+        self._last_position = np.zeros(len(self.bar), np.int64)
+        none = np.zeros(0)
+        self._found = [Found(none.astype(np.int64), np.zeros((0, key_length), np.int64), none, none)]
+        self._waiting = 0
+
+    def raise_bar(self, queries: Array, reached: Array) -> None:
+        """Take note that `count` candidates reach these merits."""
+        ties = np.maximum(np.abs(reached), self._small[queries]) * 2.0 ** (2 - _TIE_BITS)
+        self.bar[queries] = np.maximum(self.bar[queries], reached - ties)
+
+    def offer(self, block: Block, queries: Array, rows: Array) -> None:
+        """Score row `rows[k]` of the block for query `queries[k]`. No pair may be offered twice."""
+        merits = chosen_merits(self.measure, self.queries, block.vectors, queries, rows)
+        shift = _TIE_BITS - np.frexp(np.maximum(np.abs(merits), self._small[queries]))[1]
+        found = Found(queries, block.keys[rows], merits, np.ldexp(np.rint(np.ldexp(merits, shift)), -shift))
+        last, early = self._last_grade[queries], found.keys[:, 0] <= self._last_position[queries]
+        self.add(found.at(np.flatnonzero((found.grades > last) | ((found.grades == last) & early))))
+
+    def add(self, found: Found) -> None:
+        self._found.append(found)
+        self._waiting += len(found.queries)
+        if 2 * self._waiting >= len(self.bar) * self.count:
+            self.best()
+
+    def best(self) -> Found:
+        """Ordered by query, and then best first."""
+        if self._waiting:
+            found = Found(*map(np.concatenate, zip(*self._found, strict=True)))
+            order = _order(found)
+            place = places(found.queries[order])
+            last = found.at(order[place == self.count - 1])
+            self._last_grade[last.queries], self._last_position[last.queries] = last.grades, last.keys[:, 0]
+            self.raise_bar(last.queries, last.merits)
+            self._found, self._waiting = [found.at(order[place < self.count])], 0
+        return self._found[0]
+
+
+def _order(found: Found) -> Array:
+    # NumPy sorts complex numbers by their real and then their imaginary part, and much faster than lexsort.
+    standing = found.queries - 1j * found.grades
+    order = np.argsort(standing, kind="stable")
+    ordered = standing[order]
+    if (ordered[1:] == ordered[:-1]).any():
+        return np.lexsort((*found.keys.T[::-1], standing))
+    return order
+
+
+def places(queries: Array) -> Array:
+    """For ascending query numbers, how many equal ones come before each."""
+    counts = np.bincount(queries)
+    return np.arange(len(queries)) - (np.cumsum(counts) - counts)[queries]

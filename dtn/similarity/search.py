@@ -1,0 +1,122 @@
+"""Exact search over candidates that are made a block at a time, and split over processes and threads."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from dtn.errors import InputError
+from dtn.networks.factorization import BATCH_ENTRIES
+from dtn.parallel import memory, threads
+from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.fixed import Choices
+from dtn.similarity.measures import Measure
+from dtn.similarity.ranking import Block, Found, Ranking
+from dtn.similarity.screening import NormIndex, scan
+
+INDEX_BYTES = 1 << 29  # the most that a process keeps between searches
+WORK_PER_CORE = 10**14  # multiplications; about an hour
+LEAST_INDEXED = 1 << 11  # fewer candidates are simply scanned
+_MANY_QUERIES = 32  # these repay an index that is used once
+
+
+class Candidates:
+    """Every entity with stored rows whose key has the positions in `held`, by column.
+
+    Each process takes its own rows of the longest fixed core, with every choice from the other cores.
+    Every process makes every call.
+    """
+
+    def __init__(self, embedding: Embedding, held: Mapping[int, int]) -> None:
+        self.embedding, self.held, self.group = embedding, held, embedding.group
+        counts = [core.count(held) for core in embedding.fixed]
+        self.count, self.inner = math.prod(counts), counts.index(max(counts))
+        self.key_length = sum(len(core.columns) for core in embedding.fixed)
+        self._indexes: list[NormIndex] | None = None
+
+    def require_feasible(self, queries: int, searches: int = 1) -> None:
+        """Refuse `searches` searches, of `queries` queries in all, if they could not finish."""
+        length, width = self.embedding.length, math.prod(self.embedding.fixed[self.inner].row_shape)
+        # Handling a candidate takes as long as 400 multiplications; screening runs in float32, at full speed.
+        work = self.count * (searches * (400 + length * width) + queries * (8 + length) // 4)
+        if work > WORK_PER_CORE * (cores := self.group.sum(self.group.cores)):
+            raise InputError(
+                f"a search of {self.count:,} candidates is too large (queries: {queries:,}, cores: {cores}); "
+                "fix fewer modes, hold some to the query's own label with `same`, or use more processes"
+            )
+
+    @cached_property
+    def _choices(self) -> list[Choices]:
+        return [core.choices(self.held, k != self.inner) for k, core in enumerate(self.embedding.fixed)]
+
+    def _blocks(self, lane: int, lanes: int) -> Iterator[Block]:
+        """One thread's share of this process's candidates. Not collective."""
+        embedding, choices = self.embedding, self._choices
+        sizes = [1 if k == self.inner else len(part.rows) for k, part in enumerate(choices)]
+        inner, outer = choices[self.inner], math.prod(sizes)
+        rows = max(1, BATCH_ENTRIES // max(embedding.length, math.prod(inner.rows.shape[1:])))
+        spans = threads.spans(len(inner.rows), rows)
+        step = max(
+            1, min(rows // max(1, spans[-1].stop - spans[-1].start), BATCH_ENTRIES // embedding.widest)
+        )
+        for number in range(lane, -(-outer // step) * len(spans) if len(inner.rows) else 0, lanes):
+            start, span = number // len(spans) * step, spans[number % len(spans)]
+            picks: list = list(np.unravel_index(np.arange(start, min(outer, start + step)), sizes))
+            keys = np.empty((len(picks[0]), span.stop - span.start, self.key_length), np.int64)
+            picks[self.inner] = span
+            for part, pick in zip(choices, picks, strict=True):
+                for column, positions in zip(part.columns, part.positions[pick].T, strict=True):
+                    keys[:, :, column] = positions if part is inner else positions[:, None]
+            vectors = embedding.grid(
+                [part.rows[pick] for part, pick in zip(choices, picks, strict=True)], self.inner
+            )
+            block = Block(keys.reshape(-1, self.key_length), vectors)
+            if not vectors.live.all():
+                live = np.flatnonzero(vectors.live)
+                block = Block(block.keys[live], vectors.at(live))
+            yield block
+
+    def _index(self, lane: int, lanes: int) -> NormIndex | None:
+        blocks = list(self._blocks(lane, lanes))
+        if not blocks:
+            return None
+        whole = Block(np.concatenate([b.keys for b in blocks]), Vectors.joined([b.vectors for b in blocks]))
+        blocks.clear()
+        return NormIndex(whole)
+
+    def search(self, queries: Vectors, measure: Measure, count: int) -> Found:
+        """The `count` best candidates for each live query, the same on every process."""
+        lanes, everyone = threads.count(), np.arange(len(queries.norms))
+        mine = math.prod(len(part.rows) for part in self._choices)
+        needed = mine * (12 * self.embedding.length + 8 * self.key_length + 25)
+        fits = needed <= min(INDEX_BYTES, memory.allowance(self.group) // 8)
+        if self._indexes is None and mine >= LEAST_INDEXED and fits:
+            self._indexes = list(filter(None, threads.each(lambda k: self._index(k, lanes), range(lanes))))
+
+        def new_ranking() -> Ranking:
+            return Ranking(queries, measure, count, self.key_length)
+
+        def indexed(index: NormIndex) -> Found:
+            index.search(ranking := new_ranking())
+            return ranking.best()
+
+        def streamed(lane: int) -> Found:
+            ranking = new_ranking()
+            for block in self._blocks(lane, lanes):
+                if len(everyone) >= _MANY_QUERIES and len(block.keys) >= LEAST_INDEXED:
+                    NormIndex(block).search(ranking)
+                else:
+                    scan(ranking, block, everyone)
+            return ranking.best()
+
+        parts = (
+            threads.each(indexed, self._indexes) if self._indexes else threads.each(streamed, range(lanes))
+        )
+        if len(parts) == 1 == self.group.size:
+            return parts[0]
+        merged = new_ranking()
+        for process in range(self.group.size):  # in turn, so that memory does not grow with their number
+            for found in self.group.broadcast(parts, process):
+                merged.add(found)
+        return merged.best()

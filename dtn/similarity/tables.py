@@ -1,0 +1,98 @@
+"""Every entity's neighbours, or its embedding, as batches of a table's columns.
+
+Every process makes every call and takes every batch; only process 0's batches have rows.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+from dtn.networks.factorization import BATCH_ENTRIES
+from dtn.parallel import threads
+from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.queries import Modes, Similarity
+
+MOST_EXPORTED = 10**11  # numbers in a table of embeddings
+
+
+def _occupied(similarity: Similarity) -> list[Array]:
+    """For each fixed mode, the ascending positions that the model has rows for."""
+    model, found = similarity.factorization, []
+    for mode in similarity.numbers:
+        core = model.network.core_of(mode)
+        positions = model.cores[core].positions
+        if positions is not None and model.network.modes(core)[0] == mode:
+            found.append(np.sort(model.group.concatenate(positions)))
+        else:
+            found.append(np.arange(model.shape[mode]))
+    return found
+
+
+def _entities(
+    embedding: Embedding, occupied: list[Array], slowest: list[int], batch: int
+) -> Iterator[tuple[Array, Vectors]]:
+    """The live entities in at least one batch, in order of their keys, by the columns `slowest` first."""
+    order = slowest + [column for column in range(len(occupied)) if column not in slowest]
+    sizes, zeros = [len(occupied[column]) for column in order], 0
+    for start in range(0, max(1, count := math.prod(sizes)), batch):
+        keys = np.empty((min(batch, count - start), len(order)), np.int64)
+        if count:
+            for column, rows in zip(
+                order, np.unravel_index(start + np.arange(len(keys)), sizes), strict=True
+            ):
+                keys[:, column] = occupied[column][rows]
+        with threads.using(embedding.group.cores):
+            vectors = embedding.vectors(keys)
+        live = np.flatnonzero(vectors.live)
+        zeros += len(keys) - len(live)
+        yield keys[live], vectors.at(live)
+    if zeros and embedding.group.process == 0:
+        what = "zero or constant" if embedding.centred else "zero"
+        logging.getLogger("dtn").warning("left out %d of %d, which are %s in the model", zeros, count, what)
+
+
+def _table(similarity: Similarity, keys: dict[str, Array], numbers: dict[str, Array]) -> dict[str, Any]:
+    """Columns of labels for each of the `keys`, named with its prefix, and then the `numbers`."""
+    rows = slice(None if similarity.group.process == 0 else 0)
+    columns = [
+        (prefix + axis.name, axis.labels.texts(part[rows, column]))
+        for prefix, part in keys.items()
+        for column, axis in enumerate(similarity.axes)
+    ]
+    table: dict[str, Any] = {}
+    for name, column in [*columns, *((name, values[rows]) for name, values in numbers.items())]:
+        while name in table:  # a mode may be called "score"
+            name += "_"
+        table[name] = column
+    return table
+
+
+def neighbours(
+    similarity: Similarity, k: int = 10, measure: str | None = None, same: Modes = ()
+) -> Iterator[dict[str, Any]]:
+    """A row for each entity and neighbour: MODE..., similar_MODE..., place (from 1) and score."""
+    how, held, occupied = similarity.measure(measure), similarity.held_columns(same), _occupied(similarity)
+    embedding, count = similarity.embedding(how.centred), math.prod(map(len, occupied))
+    batch = max(1, min(BATCH_ENTRIES // max(1, k), 8 * BATCH_ENTRIES // embedding.length))
+    searches = count // batch + math.prod(len(occupied[column]) for column in held)
+    similarity.candidates(how, dict.fromkeys(held, 0)).require_feasible(count, searches)
+    for keys, vectors in _entities(embedding, occupied, held, batch):
+        best, scores = similarity.nearest(keys, vectors, k, how, held)
+        query, place = np.nonzero(best[:, :, 0] >= 0)
+        both = {"": keys[query], "similar_": best[query, place]}
+        yield _table(similarity, both, {"place": place + 1, "score": scores[query, place]})
+
+
+def embeddings(similarity: Similarity, measure: str | None = None) -> Iterator[dict[str, Any]]:
+    """A row for each entity: MODE..., e1, e2, .... For Pearson, the vectors are centred."""
+    embedding, occupied = similarity.embedding(similarity.measure(measure).centred), _occupied(similarity)
+    if (count := math.prod(map(len, occupied))) * embedding.length > MOST_EXPORTED:
+        raise InputError(f"{count:,} embeddings of {embedding.length:,} numbers are too many to write")
+    for keys, vectors in _entities(embedding, occupied, [], max(1, 4 * BATCH_ENTRIES // embedding.length)):
+        values = np.ldexp(vectors.values, embedding.exponent)
+        yield _table(similarity, {"": keys}, {f"e{n}": column for n, column in enumerate(values.T, 1)})
