@@ -1,24 +1,30 @@
 """A sparse tensor whose entries are spread over processes."""
 
+import copy
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dtn.arrays import Array, position_array, real_array
 from dtn.errors import InputError
-from dtn.parallel import memory
+from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import group_of
-from dtn.parallel.routing import Route, fingerprints, part_of
 from dtn.tensors.axes import Axis, HasAxes, plain_axes
+from dtn.tensors.checks import length, not_finite
+from dtn.tensors.entries import Entries, position_type
+
+_PIECE = 1 << 20
 
 
 class SparseTensor(HasAxes):
-    """The whole tensor, the same on every process; each keeps a share. Repeats are summed.
+    """The whole tensor, the same on every process; each keeps a share. Every process makes every call.
 
-    `coords` is (nnz, order), 0-based. Every process makes every call.
+    `coords` is (nnz, order), 0-based. Repeats are summed, but a fit with `missing=True` averages them;
+    `repeats` ("sum", "mean" or "last") chooses one way for both.
 
     This process's entries are `columns` (the positions in each mode: uint32, or int64 in a mode
     longer than 2^32) and `values` (float64), in lexicographic order. No coordinate is on two processes.
@@ -27,35 +33,72 @@ class SparseTensor(HasAxes):
     columns: list[Array]
     values: Array
     nnz: int
+    observed: Array | None = None  # the values that `known` gives, if on any process they differ
+    repeats = 0  # how many entries were merged into others
     read_seconds = 0.0
 
     def __init__(
-        self, coords: Any, values: Any, shape: Sequence[int] | None = None, *, comm: Any = None
+        self,
+        coords: Any,
+        values: Any,
+        shape: Sequence[int] | None = None,
+        *,
+        repeats: str | None = None,
+        comm: Any = None,
     ) -> None:
         group = group_of(comm)
-        coords = position_array(coords, None if shape is None else tuple(shape))
-        shape = (coords.max(axis=0) + 1).tolist() if shape is None else shape
-        mine = group.share(len(coords))
-        part = self.from_parts(coords[mine], np.asarray(values)[mine], shape, comm=group)
-        self.__dict__.update(part.__dict__)
+        with group.agreed():
+            coords, values, axes = _checked(coords, values, shape)
+        if group.size > 1 and len(set(group.allgather(_checksum(coords, values)))) > 1:
+            raise InputError(
+                "the entries differ between processes; pass the same whole tensor on each, "
+                "or each one's share to SparseTensor.from_parts"
+            )
+        _require_one_shape(group, axes)
+        mine = slice(group.share(len(values)).start, group.share(len(values)).stop)
+        self.__dict__.update(
+            vars(self.from_entries(list(coords[mine].T), values[mine], axes, group, repeats))
+        )
 
     @classmethod
     def from_parts(
-        cls, coords: Any, values: Any, shape: Sequence[int], *, comm: Any = None
+        cls, coords: Any, values: Any, shape: Sequence[int], *, repeats: str | None = None, comm: Any = None
     ) -> "SparseTensor":
         """Each process passes any share of the entries."""
         group = group_of(comm)
         with group.agreed():
-            axes = plain_axes(shape)
-            coords, values = position_array(coords, tuple(shape)), real_array(values, "values")
-            if values.shape != (len(coords),):
-                raise InputError(f"{len(coords)} coordinates were given, but values of shape {values.shape}")
-        route = Route(group, part_of(fingerprints(list(coords.T)), group.size))
-        coords, inverse = np.unique(route.send(coords), axis=0, return_inverse=True)
-        values = np.bincount(inverse, route.send(values.astype(np.float64)), len(coords)).astype(np.float64)
-        kinds = [np.uint32 if axis.size <= 2**32 else np.int64 for axis in axes]
-        columns = [column.astype(kind) for column, kind in zip(coords.T, kinds, strict=True)]
-        return cls.from_sorted(columns, values, axes, group)
+            if shape is None:
+                raise InputError("from_parts needs the shape of the whole tensor")
+            coords, values, axes = _checked(coords, values, shape)
+        _require_one_shape(group, axes)
+        return cls.from_entries(list(coords.T), values, axes, group, repeats)
+
+    @classmethod
+    def from_entries(
+        cls,
+        columns: Sequence[Array],
+        values: Array,
+        axes: Sequence[Axis],
+        group: Group,
+        repeats: str | None = None,
+    ) -> "SparseTensor":
+        """Copy this process's entries, in any order, whose positions are known to be within the axes."""
+        entries = Entries(len(axes), repeats)
+        entries.add(columns, values, group.process)
+        return cls.from_stream(entries, axes, group)
+
+    @classmethod
+    def from_stream(cls, entries: Entries, axes: Sequence[Axis], group: Group) -> "SparseTensor":
+        """Take over the arrays of `entries`."""
+        entries.trim()
+        for mode, axis in enumerate(axes):
+            entries.columns[mode] = entries.columns[mode].astype(position_type(axis.size), copy=False)
+        with threads.using(group.cores):
+            entries.settle(group)
+        values, observed = entries.results(group)
+        x = cls.from_sorted(entries.columns, values, axes, group)
+        x.observed, x.repeats = observed, group.sum(entries.added) - x.nnz
+        return x
 
     @classmethod
     def from_sorted(
@@ -67,22 +110,83 @@ class SparseTensor(HasAxes):
         x.nnz = group.sum(len(values))
         return x
 
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{axis.name}: {axis.size}" for axis in self.axes)
+        return f"<SparseTensor ({sizes}), {self.nnz} entries>"
+
+    def mapped(self, function: Callable[[Array], Array]) -> "SparseTensor":
+        """The tensor of an entry-by-entry function, which must keep zero at zero."""
+        x = copy.copy(self)
+        with self.group.agreed():
+            x.values = function(self.values)
+            x.observed = None if self.observed is None else function(self.observed)
+        return x
+
     def known(self) -> "SparseTensor":
-        """The entries as observations: NaN is left out, and repeats are averaged, not summed."""
-        kept = ~np.isnan(self.values)
-        return self.from_sorted([c[kept] for c in self.columns], self.values[kept], self.axes, self.group)
+        """The entries as observations: zeros are kept, NaN is left out, and repeats are averaged.
+
+        Repeats stay as they were combined if the user chose the way, or if a table's rows were counted.
+        """
+        columns, values = self.columns, self.values if self.observed is None else self.observed
+        if np.isnan(values.min(initial=0)):
+            kept = ~np.isnan(values)
+            columns, values = [column[kept] for column in columns], values[kept]
+        x = self.from_sorted(columns, values, self.axes, self.group)
+        x.repeats, x.read_seconds = self.repeats, self.read_seconds
+        return x
 
     def require_finite(self) -> None:
-        """Refuse NaN and infinity, naming the entry."""
+        """Refuse NaN and infinity, naming the first such entry."""
+        first = []
+        for span in threads.spans(len(self.values), _PIECE):
+            if not (good := np.isfinite(self.values[span])).all():
+                row = span.start + good.argmin()
+                first = [([int(column[row]) for column in self.columns], float(self.values[row]))]
+                break
+        if found := [entry for part in self.group.allgather(first) for entry in part]:
+            raise not_finite(self, *min(found))
 
     def sum(self) -> float:
-        return self.group.sum(float(self.values.sum()))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.group.sum(float(self.values.sum()))
 
     def norm(self) -> float:
-        return math.sqrt(self.group.sum(float(self.values @ self.values)))
+        mine = math.hypot(*(length(self.values[span]) for span in threads.spans(len(self.values), _PIECE)))
+        return math.hypot(*self.group.allgather(mine))
 
     def to_dense(self) -> Array:
         memory.require(self.group, 16 * math.prod(self.shape), f"a dense array of shape {self.shape}")
         dense = np.zeros(self.shape)
         dense[tuple(self.columns)] = self.values
         return self.group.sum(dense)
+
+
+def _checked(coords: Any, values: Any, shape: Sequence[int] | None) -> tuple[Array, Array, tuple[Axis, ...]]:
+    if shape is None:
+        if not real_array(coords, "coords").size:
+            raise InputError("a tensor with no entries needs a shape")
+        coords = position_array(coords, None)
+        axes = plain_axes([int(column.max()) + 1 for column in coords.T])
+    else:
+        if np.ndim(shape) != 1:
+            raise InputError(f"the shape must be a sequence of sizes, not {shape!r}")
+        axes = plain_axes(shape)
+        coords = position_array(coords, tuple(axis.size for axis in axes))
+    numbers = real_array(values, "values")
+    if np.any(getattr(values, "_mask", False)):
+        numbers = np.where(values.mask, np.nan, numbers)
+    if numbers.shape not in ((len(coords),), (len(coords), 1)):
+        raise InputError(f"{len(coords)} coordinates were given, but values of shape {numbers.shape}")
+    return coords, numbers.reshape(-1), axes
+
+
+def _checksum(coords: Array, values: Array) -> int:
+    checksum = 0
+    for span in threads.spans(len(values), _PIECE):
+        checksum = zlib.crc32(coords[span].tobytes() + values[span].astype(np.float64).tobytes(), checksum)
+    return checksum
+
+
+def _require_one_shape(group: Group, axes: Sequence[Axis]) -> None:
+    if len(shapes := sorted(set(group.allgather(tuple(axis.size for axis in axes))))) > 1:
+        raise InputError(f"the shape differs between processes: {shapes[0]} and {shapes[1]}")

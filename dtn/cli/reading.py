@@ -1,0 +1,75 @@
+"""The options of `dtn.read`, for every command that reads a tensor."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dtn
+from dtn.errors import InputError
+
+Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Tensor or table files, or a folder.")]
+
+_OPTIONS: dict[str, tuple[Any, Any]] = {
+    "modes": (str | None, typer.Option(help="Columns that become modes, as in src,dst,time:1h.")),
+    "value": (str | None, typer.Option(help="The column of values. Without it, rows are counted.")),
+    "repeats": (str | None, typer.Option(help="How repeated coordinates combine: sum, mean or last.")),
+    "transform": (str | None, typer.Option(help="Applied after repeats combine: log1p, sqrt or binary.")),
+    "na": (str | None, typer.Option(help="Texts that mean missing, as in NA,null.")),
+    "skip_bad_rows": (bool, typer.Option("--skip-bad-rows", help="Leave out and count unreadable rows.")),
+    "index_base": (int | None, typer.Option(help="Whether the indices of coordinate text start at 0 or 1.")),
+    "shape": (str | None, typer.Option(help="The sizes of coordinate text's modes, as in 100,50,7.")),
+    "header": (bool | None, typer.Option("--header/--no-header", help="For columns given by number.")),
+    "decimal": (str | None, typer.Option(help="The decimal mark of a table's values: '.' or ','.")),
+    "day_first": (bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")),
+}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`dtn.read`, with the options that the user gave."""
+
+    given: dict[str, Any]
+
+    def __call__(self, data: Path | Sequence[Path], **defaults: Any) -> Any:
+        return dtn.read(data, **{**defaults, **self.given})
+
+
+def _parsed(name: str, setting: Any) -> Any:
+    if name in ("modes", "na"):
+        return setting.split(",")
+    if name == "shape":
+        try:
+            return [int(size) for size in setting.split(",")]
+        except ValueError:
+            raise InputError(f"--shape must be sizes, as in 100,50,7, not {setting!r}") from None
+    return setting
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `dtn.read`. It receives them as its keyword `read`, a Reader."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        settings = {name: arguments.pop(name) for name in _OPTIONS}
+        settings["skip_bad_rows"] = settings["skip_bad_rows"] or None
+        given = {name: _parsed(name, setting) for name, setting in settings.items() if setting is not None}
+        command(**arguments, read=Reader(given))
+
+    own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "read"]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=False if kind is bool else None,
+            annotation=Annotated[kind, option],
+        )
+        for name, (kind, option) in _OPTIONS.items()
+    ]
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return run

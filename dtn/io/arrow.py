@@ -1,0 +1,102 @@
+"""Passing arrays between NumPy and Arrow.
+
+PyArrow's own conversions, and any Python scalar given to its functions, import pandas if it is
+installed. That takes longer than a small fit, so these go by the buffers.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtn.arrays import Array
+from dtn.parallel.launch import local
+from dtn.tensors.labels import TextLabels
+
+ArrowArray = Any
+
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)$"
+
+
+def to_numpy(array: ArrowArray) -> Array:
+    """A read-only view of numbers, or a copy of booleans. What lies under a null is arbitrary."""
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    letter = "f" if pa.types.is_floating(array.type) else "ui"[pa.types.is_signed_integer(array.type)]
+    dtype = np.dtype(f"{letter}{array.type.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def from_numpy(array: Array) -> ArrowArray:
+    if array.dtype == bool:
+        return from_numpy(array.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(array))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), len(array), [None, buffer])
+
+
+def from_texts(texts: Sequence[str]) -> ArrowArray:
+    return TextLabels.from_texts(texts).to_arrow()
+
+
+def take(array: ArrowArray, rows: Array) -> ArrowArray:
+    return array.take(from_numpy(rows))
+
+
+def matches(texts: ArrowArray, pattern: str) -> Array:
+    return to_numpy(pc.match_substring_regex(texts, pattern))
+
+
+def to_floats(texts: ArrowArray) -> tuple[Array, Array]:
+    """The number that each text spells (nan and inf too), and whether it spells none."""
+    try:
+        return to_numpy(texts.cast(pa.float64())), np.zeros(len(texts), bool)
+    except pa.ArrowInvalid:
+        good = matches(texts, NUMBER + r"|(?i:^[+-]?(nan|inf|infinity)$)")
+        numbers = np.full(len(texts), np.nan)
+        numbers[good] = to_numpy(texts.filter(from_numpy(good)).cast(pa.float64()))
+        return numbers, ~good
+
+
+def from_bytes(data: Array, offsets: Array) -> ArrowArray:
+    """The texts `data[offsets[k] : offsets[k + 1]]`."""
+    return TextLabels(data, offsets, local()).to_arrow()
+
+
+def without_nulls(texts: ArrowArray) -> ArrowArray:
+    """Texts in which the empty one stands for null."""
+    return pc.coalesce(texts, from_texts([""])[0]) if texts.null_count else texts
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def to_texts(column: ArrowArray) -> ArrowArray:
+    """Values of any plain type, as a CSV file would spell them."""
+    texts = column.cast(pa.large_string())
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(
+            pc.replace_substring_regex(texts, r"\.0+\b|\.0+(Z)", r"\1"), " 00:00:00$", ""
+        )
+    if pa.types.is_floating(column.type):  # whole numbers, which a missing one made floats, keep their digits
+        numbers = to_numpy(column)
+        with np.errstate(invalid="ignore"):
+            whole = numbers.astype(np.int64)
+        exact = from_numpy((whole == numbers) & to_numpy(column.is_valid()))
+        return pc.if_else(exact, from_numpy(whole).cast(pa.large_string()), texts)
+    return texts
+
+
+def whole(column: Any) -> ArrowArray:
+    """One array from a column of a table, which may be in chunks."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return (
+        column.chunk(0)
+        if column.num_chunks == 1
+        else pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
+    )

@@ -1,0 +1,105 @@
+"""The label files beside coordinate text: `NAME.modeK.map` or `mode-K-*.map`, with a label a line."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+from dtn.io.options import say
+from dtn.io.text_files import Block, TextFile, for_each_block
+from dtn.parallel.group import Group
+from dtn.parallel.routing import Route, part_of, scramble
+from dtn.tensors.axes import Axis
+from dtn.tensors.labels import TextLabels
+
+_COMPRESSED = r"(\.gz|\.bz2|\.zst)?"
+
+
+def _find(tensor: Path, names: Sequence[str], mode: int) -> Path | None:
+    whole = re.sub(_COMPRESSED + "$", "", tensor.name, count=1)
+    stems = f"({re.escape(whole)}|{re.escape(Path(whole).stem)})"
+    for pattern in (rf"{stems}\.mode{mode}\.map", rf"mode-{mode}-.*\.map"):
+        if found := [name for name in names if re.fullmatch(pattern + _COMPRESSED, name)]:
+            return tensor.with_name(found[0])
+    return None
+
+
+def _lines(block: Block) -> tuple[int, Array, Array]:
+    """The block's number, its text without line breaks, and the length of each line."""
+    block.require_utf8()
+    data = block.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block.data else block.data
+    text = np.frombuffer(data, np.uint8)
+    breaks = text == ord("\n")
+    return block.number, text[~breaks], np.diff(np.flatnonzero(breaks), prepend=-1) - 1
+
+
+def _read(group: Group, path: Path) -> tuple[Array, Array]:
+    """This process's consecutive lines, as text and offsets."""
+    with group.agreed():
+        file = TextFile(path)
+    blocks: list[tuple[int, Array, Array]] = []
+    for_each_block(group, [file], _lines, blocks.append)
+    if file.codec:  # its blocks were dealt out in turn
+        numbers = np.sort(group.concatenate(np.array([block[0] for block in blocks], np.int64)))
+        owners = [np.searchsorted(numbers, block[0]) * group.size // len(numbers) for block in blocks]
+        hands = [
+            [b for b, owner in zip(blocks, owners, strict=True) if owner == p] for p in range(group.size)
+        ]
+        blocks = sorted(
+            (block for hand in group.exchange_objects(hands) for block in hand), key=lambda b: b[0]
+        )
+    data = np.concatenate([np.empty(0, np.uint8), *(block[1] for block in blocks)])
+    return data, np.cumsum(np.concatenate([[0], *(block[2] for block in blocks)]))
+
+
+def _has_repeats(labels: TextLabels) -> bool:
+    from dtn.kernels.text import hash_texts
+
+    group, hashes = labels.group, np.empty(len(labels.offsets) - 1, np.uint64)
+    hash_texts(labels.data, labels.offsets, hashes)
+    hashes = np.sort(Route(group, part_of(scramble(hashes), group.size)).send(hashes))
+    return group.any((hashes[1:] == hashes[:-1]).any())
+
+
+def _is_ordered(labels: TextLabels) -> bool:
+    """Whether the labels are numbers or dates that rise."""
+    if labels.group.any(len(labels.data) and chr(labels.data[0]) not in "0123456789+-."):
+        return False  # the usual case, told without loading Arrow
+    from dtn.io.encoding import sort_keys
+
+    keys = sort_keys(labels.group, labels.to_arrow(), None)
+    return keys is not None and not labels.group.any((np.diff(keys) < 0).any())
+
+
+def labelled(group: Group, tensor: Path, axes: Sequence[Axis], may_grow: bool) -> list[Axis]:
+    """The axes with the labels of any files beside `tensor`. Every process makes this call.
+
+    If `may_grow`, sizes were taken from the largest indices, and further labels are empty slices.
+    """
+    names = group.broadcast(
+        sorted(p.name for p in tensor.parent.glob("*.map*")) if group.process == 0 else []
+    )
+    result = list(axes)
+    for mode, axis in enumerate(axes):
+        if (path := _find(tensor, names, mode + 1)) is None:
+            continue
+        data, offsets = _read(group, path)
+        first = int(group.counts(len(offsets) - 1)[: group.process].sum())
+        filled = np.flatnonzero(np.diff(offsets))
+        lines = group.sum(len(offsets) - 1)
+        size = max(group.max(first + int(filled[-1]) + 1 if len(filled) else 0), min(lines, axis.size))
+        if size < axis.size or (size > axis.size and not may_grow):
+            raise InputError(
+                f"{path} has {size:,} labels, but mode {mode + 1} of {tensor} has size {axis.size:,}"
+            )
+        offsets = offsets[: max(0, size - first) + 1]  # without blank lines at the end
+        labels = TextLabels(data, offsets, group)
+        if _has_repeats(labels):
+            say(group, f"{path} gives one label to several indices, so mode {mode + 1} is labelled by index")
+        else:
+            result[mode] = replace(axis, size=size, labels=labels, ordered=_is_ordered(labels))
+    return result

@@ -1,0 +1,84 @@
+"""From what the user passed to a list of files."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from dtn.errors import InputError
+from dtn.io.options import say
+from dtn.parallel.group import Group
+
+_DATA_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq|tns)(\.gz|\.bz2|\.zst)?", re.IGNORECASE)
+_LABEL_NAME = re.compile(r".*\.map(\.gz|\.bz2|\.zst)?")
+
+
+def is_frame(source: Any) -> bool:
+    """Whether this is a pandas, Polars or Arrow table, or a dict of columns."""
+    if isinstance(source, dict) or hasattr(source, "collect_schema"):
+        return True
+    return hasattr(source, "columns") and (hasattr(source, "iloc") or hasattr(source, "schema"))
+
+
+def is_parquet(path: Path) -> bool:
+    with open(path, "rb") as file:
+        magic = file.read(4)
+        if magic != b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
+            return path.suffix.lower() in (".parquet", ".pq")
+        file.seek(-4, os.SEEK_END)
+        return file.read() == magic
+
+
+def as_paths(source: Any) -> list[Path]:
+    try:
+        paths = [Path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    except TypeError:
+        raise InputError(f"dtn.read takes paths or a table, not {type(source).__name__}") from None
+    if not paths:
+        raise InputError("no file was given")
+    return paths
+
+
+def _in_natural_order(paths: list[Path]) -> list[Path]:
+    """Part 2 comes before part 10."""
+    return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(30), str(path)))
+
+
+def _in_folder(group: Group, folder: Path) -> list[Path]:
+    found = [
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not _LABEL_NAME.fullmatch(path.name)
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    ]
+    data = [path for path in found if _DATA_NAME.fullmatch(path.name)] or found
+    if not data:
+        raise InputError(f"the folder {folder} holds no data files")
+    if others := sorted(set(found) - set(data)):
+        say(group, f"passed over {len(others)} of the files in {folder}, such as {others[0].name}")
+    return _in_natural_order(data)
+
+
+def _expanded(group: Group, path: Path) -> list[Path]:
+    if path.is_dir():
+        return _in_folder(group, path)
+    if path.is_file():
+        return [path]
+    if path.exists():
+        raise InputError(f"{path} is a pipe or a device; processes need a file that each can open")
+    if found := [Path(name) for name in glob.glob(str(path)) if os.path.isfile(name)]:
+        return _in_natural_order(found)
+    raise InputError(f"{path} does not exist")
+
+
+def files(group: Group, source: Any) -> list[Path]:
+    """The files of paths, folders and patterns, all of one kind. Every process makes this call."""
+    found: list[Path] = []
+    with group.agreed():
+        if group.process == 0:
+            found = [file for path in as_paths(source) for file in _expanded(group, path)]
+            if len(kinds := {is_parquet(path): path for path in found}) > 1:
+                raise InputError(f"{kinds[True]} is a Parquet file and {kinds[False]} is not; read one kind")
+    return group.broadcast(found)

@@ -1,0 +1,246 @@
+"""Text files, plain or compressed, cut into blocks of whole records and shared out over processes."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dtn.errors import InputError
+from dtn.parallel import threads
+from dtn.parallel.group import Group
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 1 << 21
+HEAD_BYTES = 1 << 20
+MAX_LINE_BYTES = 1 << 24
+NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+
+_CODECS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
+    rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": "zstd",
+}
+
+
+class TextFile:
+    """A reader sets `body`, the offset where records begin, and `delimiter` if fields may be quoted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, path.stat().st_size
+        with open(path, "rb") as stream:
+            magic = stream.read(10)
+        self.codec = next((codec for start, codec in _CODECS.items() if re.match(start, magic)), None)
+        with self.open() as stream:
+            self.body = 3 if stream.read(3) == codecs.BOM_UTF8 else 0
+        self.delimiter: str | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The decompressed bytes, as a stream. Offsets count these."""
+        with open(self.path, "rb") as stream:
+            if self.codec is None:
+                yield stream
+                return
+            import pyarrow as pa
+
+            try:
+                with pa.CompressedInputStream(stream, self.codec) as decompressed:
+                    yield decompressed
+            except OSError as error:
+                raise InputError(
+                    f"{self.path}: the {self.codec} data is cut off or damaged ({error})"
+                ) from None
+
+    @property
+    def head(self) -> bytes:
+        """The first whole lines."""
+        with self.open() as stream:
+            head = stream.read(HEAD_BYTES)
+        return head if len(head) < HEAD_BYTES else head[: _after_last_break(head) or None]
+
+    def line_at(self, offset: int) -> int:
+        """The number of the line that holds this offset, found by reading up to it."""
+        line, previous = 1, b""
+        with self.open() as stream:
+            while offset > 0 and (data := stream.read(min(offset, BLOCK_BYTES))):
+                line += np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+                if previous == b"\r" or b"\r" in data:
+                    line += data.count(b"\r") - (previous + data).count(b"\r\n")
+                offset, previous = offset - len(data), data[-1:]
+        return int(line)
+
+    def error(self, offset: int, cause: str, later_lines: int = 0) -> InputError:
+        return InputError(f"{self.path}, line {self.line_at(offset) + later_lines}: {cause}")
+
+    def record_ends(self, data: bytes, quoted: bool = False) -> tuple[int, int, bool]:
+        """As the kernel of this name, which only text with quotes needs."""
+        if self.delimiter is None or not (quoted or b'"' in data):
+            return (
+                (found.end() if (found := re.search(rb"\r?\n|\r", data)) else 0),
+                _after_last_break(data),
+                False,
+            )
+        from dtn.kernels.text import record_ends
+
+        return record_ends(np.frombuffer(data, np.uint8), ord(self.delimiter), quoted)
+
+    def records(self, start: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
+        """Blocks of whole records, with their offsets; each ends in a line break."""
+        with self.open() as stream:
+            stream.read(start) if self.codec else stream.seek(start)
+            rest, quoted = b"", False
+            while data := stream.read(min(BLOCK_BYTES, np.inf if stop is None else stop - start - len(rest))):
+                data = rest + data
+                _, cut, quoted = self.record_ends(data)
+                if cut:
+                    yield start, data[:cut]
+                start, rest = start + cut, data[cut:]
+                if len(rest) > MAX_LINE_BYTES:
+                    cause = "; is a closing quote missing?" if quoted else ""
+                    raise self.error(start, f"a row may be at most {MAX_LINE_BYTES >> 20} MiB long{cause}")
+        if quoted:
+            raise self.error(start, "a quote opens here and never closes")
+        if rest:
+            yield start, rest + b"\n"
+
+
+def _after_last_break(data: bytes) -> int:
+    return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+
+
+@dataclass
+class Block:
+    file: TextFile
+    offset: int
+    data: bytes
+    number: int  # rises through the files, whichever process reads the block
+
+    def require_utf8(self) -> None:
+        try:
+            self.data.isascii() or self.data.decode()
+        except UnicodeDecodeError as error:
+            raise self.file.error(self.offset + error.start, NOT_UTF8) from None
+
+
+def _line_start(file: TextFile, offset: int) -> int:
+    """The first start of a line after `offset`."""
+    with file.open() as stream:
+        stream.seek(offset)
+        while data := stream.read(1 << 16):
+            data += stream.read(1)  # so that CR LF is not split
+            if (found := re.search(rb"\r?\n|\r(?!$)", data)) or stream.tell() - offset > MAX_LINE_BYTES:
+                if not found:
+                    raise file.error(offset, f"a row may be at most {MAX_LINE_BYTES >> 20} MiB long")
+                return stream.tell() - len(data) + found.end()
+    return file.size
+
+
+def _follow_quotes(file: TextFile, start: int, stop: int, quoted: bool) -> Iterator[tuple[int, bool]]:
+    """For each piece of a range, where its first record ends (or 0), and whether it ends inside quotes."""
+    with file.open() as stream:
+        while start < stop:
+            end = min(stop, _line_start(file, start + BLOCK_BYTES))
+            stream.seek(start)
+            data = stream.read(end - start)
+            first = 0
+            if not quoted or b'"' in data:
+                first, _, quoted = file.record_ends(data, quoted)
+            yield first and start + first, quoted
+            start = end
+
+
+def _cuts(group: Group, files: Sequence[TextFile]) -> list[tuple[int, int]]:
+    """The file and offset at which each process starts, and then the end: even shares of whole records."""
+    sizes = np.array([file.size - (0 if file.codec else file.body) for file in files])
+    ends = np.cumsum(sizes)
+    wanted = group.share(int(ends[-1])).start
+    number = min(int(np.searchsorted(ends, wanted, "right")), len(files) - 1)
+    file, into = files[number], wanted - int(ends[number] - sizes[number])
+    with group.agreed():
+        if file.codec or not into:
+            cut = (number + int(2 * into > file.size), 0)
+        else:
+            cut = (number, _line_start(file, file.body + into - 1))
+    cuts = [(0, 0), *group.allgather(cut)[1:], (len(files), 0)]
+    if group.size == 1 or file.delimiter is None:
+        return cuts
+
+    # A line may start inside a quoted field. Each process follows its range from both states, and then
+    # all can tell which one was true.
+    (number, start), (last, stop) = cuts[group.process : group.process + 2]
+    outcomes = [False, False]
+    with group.agreed():
+        for quoted in (False, True) if stop else ():
+            within = number == last and start > 0
+            pieces = _follow_quotes(
+                files[last], start if within else files[last].body, stop, quoted and within
+            )
+            outcomes[quoted] = [quoted and within, *(state for _, state in pieces)][-1]
+    quoted = False
+    for outcome in group.allgather(outcomes)[: group.process]:
+        quoted = outcome[quoted]
+    with group.agreed():
+        if quoted:
+            size = files[number].size
+            start = next((end for end, _ in _follow_quotes(files[number], start, size, True) if end), size)
+    return [*group.allgather((number, start)), (len(files), 0)]
+
+
+def _blocks(files: Sequence[TextFile], first: tuple[int, int], last: tuple[int, int]) -> Iterator[Block]:
+    for number in range(first[0], last[0] + (last[1] > 0)):
+        file = files[number]
+        start = max(file.body, first[1] if number == first[0] else 0)
+        for offset, data in file.records(start, last[1] if number == last[0] else None):
+            yield Block(file, offset, data, (number << 44) + offset)
+
+
+def in_rounds(items: Iterator[Any], parse: Callable[[Any], T], consume: Callable[[T], None]) -> None:
+    """Consume `parse(item)` for each item in order, while other threads parse the items that follow."""
+    parsed: list[T] = []
+
+    def fetch(results: list[T]) -> list[Any]:
+        for result in results:
+            consume(result)
+        return list(islice(items, 1 if threads.count() == 1 else 4 * threads.count()))
+
+    waiting = fetch([])
+    while waiting or parsed:
+        if threads.count() == 1:
+            waiting = fetch([parse(item) for item in waiting])
+        else:
+            jobs = [partial(fetch, parsed), *(partial(parse, item) for item in waiting)]
+            done: list[Any] = threads.each(lambda job: job(), jobs)
+            waiting, parsed = done[0], done[1:]
+
+
+def for_each_block(
+    group: Group, files: Sequence[TextFile], parse: Callable[[Block], T], consume: Callable[[T], None]
+) -> None:
+    """Consume `parse(block)` for each of this process's blocks, in order. Every process makes this call.
+
+    Each process reads its own stretch. But a compressed file can only be read from its start, so if too few
+    go round, process 0 decompresses them and deals out the blocks. Neither function may communicate.
+    """
+    if len(files) >= group.size or not any(file.codec for file in files):
+        first, last = _cuts(group, files)[group.process : group.process + 2]
+        with group.agreed():
+            in_rounds(_blocks(files, first, last), parse, consume)
+        return
+    blocks = _blocks(files, (0, 0), (0 if group.process else len(files), 0))
+    most = group.min(group.cores)
+    while True:
+        with group.agreed():
+            hands = [list(islice(blocks, most)) for _ in range(group.size)]
+        if not group.any(hands[0]):
+            return
+        hand = group.exchange_objects(hands)[0]
+        with group.agreed():
+            in_rounds(iter(hand), parse, consume)
