@@ -25,6 +25,7 @@ from dtn.tensors.sparse import SparseTensor
 
 _MAX_INDEX = 2**63 - 2
 _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
+_STATED_SHAPE = re.compile(rb"# dtn shape((?: [0-9]{1,19})+)")  # which keeps empty slices at the end
 _LINE = re.compile(rb"[^\r\n]+")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 
@@ -58,7 +59,8 @@ def _header(file: TextFile) -> Header | None:
     """Read the header, and move `file.body` past it. None if the file holds nothing."""
     lines = _lines(file)
     first, words = next(lines, (None, []))
-    if first is None:
+    stated = _STATED_SHAPE.match(file.head, file.body)
+    if first is None and stated is None:
         return None
 
     def numbers(count: int, what: str) -> list[int]:
@@ -68,9 +70,13 @@ def _header(file: TextFile) -> Header | None:
         file.body = line.end()
         return [int(word) for word in words]
 
-    if words[0].lower() == "sptensor":
+    start = first.start() if first else file.body
+    if stated:
+        shape = tuple(map(int, stated[1].split()))
+        header = Header(len(shape), shape, base=1)
+    elif words[0].lower() == "sptensor":
         if words[1:] and words[1] not in _BASES:
-            raise file.error(first.start(), f"{quoted(words[1])} is not one of {', '.join(_BASES)}")
+            raise file.error(start, f"{quoted(words[1])} is not one of {', '.join(_BASES)}")
         (order,) = numbers(1, "the number of modes")
         shape = tuple(numbers(order, f"{order} sizes"))
         header = Header(order, shape, *numbers(1, "the number of nonzeros"), _BASES.get(words[-1]))
@@ -80,9 +86,9 @@ def _header(file: TextFile) -> Header | None:
     else:
         header = Header(len(words) - 1)
     if not 2 <= header.order <= MAX_ORDER:
-        raise file.error(first.start(), f"a tensor must have 2 to {MAX_ORDER} modes, not {header.order}")
+        raise file.error(start, f"a tensor must have 2 to {MAX_ORDER} modes, not {header.order}")
     if header.shape and not all(0 < size <= _MAX_INDEX for size in header.shape):
-        raise file.error(first.start(), f"sizes must be from 1 to 2^63 - 2, not {header.shape}")
+        raise file.error(start, f"sizes must be from 1 to 2^63 - 2, not {header.shape}")
     return header
 
 

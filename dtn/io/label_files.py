@@ -19,10 +19,12 @@ from dtn.tensors.labels import TextLabels
 _COMPRESSED = r"(\.gz|\.bz2|\.zst)?"
 
 
-def _find(tensor: Path, names: Sequence[str], mode: int) -> Path | None:
+def find(tensor: Path, names: Sequence[str], mode: int, exact: bool = False) -> Path | None:
+    """The label file of a mode, counted from 1. If `exact`, it must bear the tensor's whole name."""
     whole = re.sub(_COMPRESSED + "$", "", tensor.name, count=1)
-    stems = f"({re.escape(whole)}|{re.escape(Path(whole).stem)})"
-    for pattern in (rf"{stems}\.mode{mode}\.map", rf"mode-{mode}-.*\.map"):
+    stems = [tensor.name] if exact else [tensor.name, whole, Path(whole).stem]
+    patterns = [rf"{re.escape(stem)}\.mode{mode}\.map" for stem in stems]
+    for pattern in patterns if exact else [*patterns, rf"mode-{mode}-.*\.map"]:
         if found := [name for name in names if re.fullmatch(pattern + _COMPRESSED, name)]:
             return tensor.with_name(found[0])
     return None
@@ -75,7 +77,9 @@ def _is_ordered(labels: TextLabels) -> bool:
     return keys is not None and not labels.group.any((np.diff(keys) < 0).any())
 
 
-def labelled(group: Group, tensor: Path, axes: Sequence[Axis], may_grow: bool) -> list[Axis]:
+def labelled(
+    group: Group, tensor: Path, axes: Sequence[Axis], may_grow: bool, exact: bool = False
+) -> list[Axis]:
     """The axes with the labels of any files beside `tensor`. Every process makes this call.
 
     If `may_grow`, sizes were taken from the largest indices, and further labels are empty slices.
@@ -85,7 +89,7 @@ def labelled(group: Group, tensor: Path, axes: Sequence[Axis], may_grow: bool) -
     )
     result = list(axes)
     for mode, axis in enumerate(axes):
-        if (path := _find(tensor, names, mode + 1)) is None:
+        if (path := find(tensor, names, mode + 1, exact)) is None:
             continue
         data, offsets = _read(group, path)
         first = int(group.counts(len(offsets) - 1)[: group.process].sum())

@@ -106,6 +106,8 @@ def read(
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     if transform:
         x = x.mapped(TRANSFORMS[transform])
+    given = {**vars(options), "transform": transform, "skip_bad_rows": options.skip_bad_rows or None}
+    x.read_options = {name: setting for name, setting in given.items() if setting not in (None, ())}
     x.read_seconds = group.max(time.perf_counter() - started)
     return x
 

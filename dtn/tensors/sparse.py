@@ -3,7 +3,7 @@
 import copy
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class SparseTensor(HasAxes):
     observed: Array | None = None  # the values that `known` gives, if on any process they differ
     repeats = 0  # how many entries were merged into others
     read_seconds = 0.0
+    read_options: Mapping[str, Any] = {}  # the keywords that `dtn.read` was given
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class SparseTensor(HasAxes):
             kept = ~np.isnan(values)
             columns, values = [column[kept] for column in columns], values[kept]
         x = self.from_sorted(columns, values, self.axes, self.group)
-        x.repeats, x.read_seconds = self.repeats, self.read_seconds
+        x.repeats, x.read_seconds, x.read_options = self.repeats, self.read_seconds, self.read_options
         return x
 
     def require_finite(self) -> None:
