@@ -12,6 +12,9 @@ _HOMES = {
     "DenseTensor": "dtn.tensors.dense",
     "FunctionTensor": "dtn.tensors.function",
     "read": "dtn.io",
+    "write": "dtn.io.writers",
+    "generate": "dtn.api.generating",
+    "import_model": "dtn.api.exchange",
     "fit": "dtn.api.fitting",
     "sample_rows": "dtn.api.fitting",
     "load": "dtn.api.models",
@@ -21,6 +24,8 @@ _HOMES = {
     "TensorRing": "dtn.api.models",
     "PITF": "dtn.api.models",
     "Network": "dtn.api.models",
+    "factor_match": "dtn.api.diagnostics",
+    "core_consistency": "dtn.api.diagnostics",
 }
 __all__ = list(_HOMES)
 

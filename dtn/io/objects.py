@@ -1,0 +1,100 @@
+"""The arrays and tensors of other libraries. None of those libraries is imported here."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+from dtn.parallel.group import Group
+from dtn.parallel.launch import group_of
+from dtn.tensors.axes import Axis
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.function import FunctionTensor
+from dtn.tensors.labels import TextLabels
+from dtn.tensors.sparse import SparseTensor
+
+Tensor = SparseTensor | DenseTensor | FunctionTensor
+
+
+def comes_from(x: Any, library: str, *classes: str) -> bool:
+    """Whether `x` is of one of a library's classes. It cannot be unless the library is loaded."""
+    return isinstance(x, tuple(getattr(sys.modules.get(library), name, ()) for name in classes))
+
+
+def is_array(x: Any) -> bool:
+    """Whether `x` is a tensor, ours or another library's, and not a path or a table."""
+    return (
+        isinstance(x, Tensor | np.ndarray)
+        or comes_from(x, "scipy.sparse", "sparray", "spmatrix")
+        or comes_from(x, "sparse", "SparseArray")
+        or comes_from(x, "pyttb", "tensor", "sptensor")
+        or comes_from(x, "xarray", "DataArray")
+        or comes_from(x, "h5py", "Dataset")
+    )
+
+
+def as_tensor(x: Any, comm: Any = None) -> Tensor:
+    """A dtn tensor from an array that is whole, and the same, on every process.
+
+    Every process makes this call. dtn's own tensors pass through.
+    """
+    if isinstance(x, Tensor):
+        return x
+    group = group_of(comm)
+    if comes_from(x, "xarray", "DataArray"):
+        return _from_xarray(x, group)
+    if comes_from(x, "scipy.sparse", "sparray", "spmatrix"):
+        x = x.tocoo()
+        return SparseTensor(np.stack(x.coords, axis=1), x.data, x.shape, comm=group)
+    if comes_from(x, "sparse", "SparseArray"):
+        require_zero_fill(x.fill_value)
+        x = x.asformat("coo")
+        return SparseTensor(x.coords.T, x.data, x.shape, comm=group)
+    if comes_from(x, "pyttb", "sptensor"):
+        return SparseTensor(x.subs.reshape(-1, len(x.shape)), x.vals.ravel(), x.shape, comm=group)
+    if comes_from(x, "pyttb", "tensor"):
+        return DenseTensor(x.data, comm=group)
+    if comes_from(x, "xarray", "Dataset"):
+        raise InputError(f"an xarray Dataset is not a tensor; pass one of its variables: {list(x)}")
+    is_table = hasattr(x, "columns")
+    if is_table or not (isinstance(x, list | tuple) or hasattr(x, "__array__")):
+        raise InputError(f"a {type(x).__name__} is not a tensor; dtn.read makes one from a file or a table")
+    return DenseTensor(x, comm=group)
+
+
+def require_zero_fill(fill_value: Any) -> None:
+    if fill_value != 0:
+        raise InputError(
+            f"the sparse array's fill value is {fill_value}, not 0; make it dense, or, if absent entries "
+            "are unknown, give it a fill value of 0 and fit with missing=True"
+        )
+
+
+def _from_xarray(x: Any, group: Group) -> Tensor:
+    tensor = as_tensor(x.data, group)
+    coordinates = [x[name].values if name in x.coords else None for name in x.dims]
+    texts = [None if values is None else _label_texts(values) for values in coordinates]
+    if len(set(group.allgather(repr((x.dims, texts))))) > 1:
+        raise InputError("the array's names or labels differ between processes")
+    axes = []
+    for axis, name, values, labels in zip(tensor.axes, x.dims, coordinates, texts, strict=True):
+        if values is None or labels is None:
+            axes.append(replace(axis, name=str(name)))
+            continue
+        if len(set(labels)) < len(labels):
+            raise InputError(f"the coordinate {name!r} repeats a label; drop it, or make its labels distinct")
+        mine = group.share(axis.size)
+        block = TextLabels.from_texts(labels[mine.start : mine.stop], group)
+        axes.append(Axis(str(name), axis.size, block, ordered=values.dtype.kind in "iufmM"))
+    tensor.axes = tuple(axes)
+    return tensor
+
+
+def _label_texts(values: Array) -> list[str]:
+    if values.dtype.kind == "M":  # in the coarsest unit that loses nothing
+        exact = (unit for unit in ("D", "m", "s") if (values.astype(f"M8[{unit}]") == values).all())
+        return values.astype(f"M8[{next(exact, 'ns')}]").astype(str).tolist()
+    return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
