@@ -1,8 +1,14 @@
-"""The MODE=LABEL arguments of a query."""
+"""The MODEL and MODE=LABEL arguments of a query."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from dtn.errors import InputError
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 
 
 def parse_key(arguments: Sequence[str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dtn.analysis.facts import printable
 from dtn.storage.records import plain
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
@@ -16,9 +17,7 @@ def print_json(value: Any) -> None:
 
 
 def _cell(value: Any) -> str:
-    """Control characters are spelled out, so that a label cannot steer the terminal."""
-    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return printable("" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

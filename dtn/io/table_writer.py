@@ -1,8 +1,8 @@
 """Writing tables of labels and numbers as CSV, TSV or Parquet."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.errors import InputError
+from dtn.io.arrow import from_numpy, from_texts
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
-from dtn.storage.atomic import PathLike, check_output, on_first_process, replacing
+from dtn.storage.atomic import PathLike, check_output, replacing
 
 # A column is a NumPy array of numbers, in which NaN is an empty cell, or a list or Arrow array of texts.
 Columns = Mapping[str, Any]
@@ -29,9 +30,12 @@ def check_table_output(path: PathLike, inputs: Iterable[PathLike] = (), group: G
 
 
 def _arrow(column: Any) -> Any:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
-        return pa.array(column, mask=np.isnan(column))
-    return (column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column)).cast(pa.string())
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        numbers = from_numpy(column)
+        return pc.if_else(pc.is_nan(numbers), pa.nulls(len(column), numbers.type), numbers)
+    return (column if isinstance(column, pa.Array | pa.ChunkedArray) else from_texts(column)).cast(
+        pa.string()
+    )
 
 
 def _inert(texts: Any) -> Any:
@@ -42,13 +46,15 @@ def _inert(texts: Any) -> Any:
 
 def _for_spreadsheets(table: Any) -> Any:
     columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
-    return pa.table(columns, _inert(pa.array(table.column_names)).to_pylist())
+    return pa.Table.from_arrays(columns, _inert(from_texts(table.column_names)).to_pylist())
 
 
 def _open(stack: ExitStack, path: PathLike | None, suffix: str, schema: Any) -> Any:
     sink = (
-        stack.enter_context(open(stack.enter_context(replacing(path)), "wb")) if path else sys.stdout.buffer
-    )  # noqa: SIM115
+        sys.stdout.buffer
+        if path is None
+        else stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+    )
     if suffix == ".parquet":
         from pyarrow import parquet
 
@@ -59,27 +65,40 @@ def _open(stack: ExitStack, path: PathLike | None, suffix: str, schema: Any) -> 
     return stack.enter_context(csv.CSVWriter(sink, schema, write_options=options))
 
 
-def write_table(
-    path: PathLike | None, chunks: Iterable[Columns], group: Group | None = None, *, together: bool = False
-) -> None:
-    """Write the chunks to `path`, or as CSV to standard output. Every process makes this call.
+def _table(chunk: Columns) -> Any:
+    return pa.Table.from_arrays([_arrow(column) for column in chunk.values()], list(chunk))
 
-    Process 0 writes every process's chunks, in process order; making one must not need the others.
-    With `together`, making a chunk may be collective: all processes make the same number of chunks,
-    and they are written round by round. The first chunk, which may have no rows, sets the columns.
+
+@contextmanager
+def appending(path: PathLike | None) -> Iterator[Callable[[Columns], None]]:
+    """A function that adds rows to `path`, or as CSV to standard output. Not collective.
+
+    The first chunk, which may have no rows, sets the columns. The file appears when the block succeeds.
     """
-    group, suffix, writer = group or local(), Path(path or "-.csv").suffix.lower(), None
-    if path is not None:
-        check_table_output(path, (), group)
-    tables = (pa.table({name: _arrow(column) for name, column in chunk.items()}) for chunk in chunks)
-    if suffix != ".parquet":
-        tables = (_for_spreadsheets(table) for table in tables)
-    with on_first_process(group) as stack:
+    suffix, writer = Path(path or "-.csv").suffix.lower(), None
+    with ExitStack() as stack:
 
-        def append(table: Any) -> None:
+        def append(chunk: Columns) -> None:
             nonlocal writer
+            table = _table(chunk) if suffix == ".parquet" else _for_spreadsheets(_table(chunk))
             writer = writer or _open(stack, path, suffix, table.schema)
             writer.write_table(table)
 
-        for batch in ([table] for table in tables) if together else [tables]:
+        yield append
+
+
+def write_table(
+    path: PathLike | None, chunks: Iterable[Columns], group: Group | None = None, *, together: bool = False
+) -> None:
+    """Write the chunks, as `appending` does. Every process makes this call.
+
+    Process 0 writes every process's chunks, in process order; making one must not need the others.
+    With `together`, making a chunk may be collective: all processes make the same number of chunks,
+    and they are written round by round.
+    """
+    group = group or local()
+    if path is not None:
+        check_table_output(path, (), group)
+    with group.agreed(), appending(path) as append:
+        for batch in ([chunk] for chunk in chunks) if together else [chunks]:
             group.funnel(batch, append)

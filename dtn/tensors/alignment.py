@@ -1,6 +1,7 @@
 """Putting a model on the modes, positions and processes of a tensor that it was not fitted to."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -58,16 +59,20 @@ def matching_modes(model: HasAxes, tensor: HasAxes) -> list[int]:
     )
 
 
+def is_unlabelled(axis: Axis) -> bool:
+    """Whether the labels are just the positions, as an array's are."""
+    return isinstance(axis.labels, NumberedLabels) and axis.labels.first == 0
+
+
 def _by_position(source: Axis, target: Axis, group: Group) -> bool:
     """Whether a position means the same in both."""
     a, b = source.labels, target.labels
     if isinstance(a, TextLabels) and isinstance(b, TextLabels):
         alike = a is b or (np.array_equal(a.offsets, b.offsets) and np.array_equal(a.data, b.data))
         return not group.any(not alike or source.size != target.size)
-    numbered = [labels for labels in (a, b) if isinstance(labels, NumberedLabels)]
-    if len(numbered) != 1:
-        return len(numbered) == 2
-    if numbered[0].first:  # the indices of a coordinate file are labels
+    if isinstance(a, NumberedLabels) and isinstance(b, NumberedLabels):
+        return True
+    if not (is_unlabelled(source) or is_unlabelled(target)):  # the indices of a coordinate file are labels
         return False
     if source.size != target.size:
         raise InputError(
@@ -128,3 +133,17 @@ def aligned(model: Factorization, tensor: HasAxes, new_mode: int | None = None) 
             )
     kind = model.kind if order == sorted(order) else "network"
     return Factorization(kind, network, cores, tensor.axes, group, model.run)
+
+
+def has_unknowns(model: Factorization) -> bool:
+    """Whether the model was fitted with absent entries taken as unknown, not as zero."""
+    return bool(model.run and model.run.get("missing"))
+
+
+def counted_entries(model: Factorization, tensor: Any) -> Any:
+    """The tensor as the model's fit took data: its known entries, or all, which must be finite."""
+    if not hasattr(tensor, "known"):
+        return tensor
+    tensor = tensor.known() if has_unknowns(model) else tensor
+    tensor.require_finite()
+    return tensor

@@ -1,0 +1,1 @@
+"""What a model says: recommendations, anomalies, diagnostics, plots and the report."""

@@ -1,0 +1,109 @@
+"""Matplotlib figures of a run and of a component. Labels are drawn as text, never as mathematics."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from dtn.analysis.components import Component, Line, Loading
+from dtn.analysis.facts import printable
+from dtn.errors import InputError
+
+try:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+except ImportError:
+    raise InputError("plots need Matplotlib: install dtn with its `plot` extra") from None
+
+BLUE, PALE, ORANGE = "#2f6db5", "#a9c4e4", "#d9762b"
+_AS_TEXT = {"parse_math": False, "usetex": False}
+_MAIN_PHASES = ("read", "prepare", "sweeps")
+
+
+class Plot(Figure):
+    """A figure that shows in a notebook, though pyplot does not know of it."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
+
+
+def _panels(width: float, height: float, count: int = 1) -> tuple[Plot, Any]:
+    figure = Plot(figsize=(width * count, height), layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    return figure, panels
+
+
+def evaluated_sweeps(run: Mapping[str, Any] | None) -> list[Any]:
+    return [entry for entry in (run or {}).get("history") or () if entry.get("fit") is not None]
+
+
+def convergence(run: Mapping[str, Any] | None) -> Plot:
+    """The fit after each sweep at which it was evaluated."""
+    if not (history := evaluated_sweeps(run)):
+        raise InputError("the model has no sweeps to plot")
+    figure, (panel,) = _panels(5.2, 2.8)
+    panel.plot([entry["sweep"] for entry in history], [entry["fit"] for entry in history], color=PALE)
+    for name, colour, sampled in (("exact sweep", BLUE, False), ("sampled sweep", ORANGE, True)):
+        if points := [(e["sweep"], e["fit"]) for e in history if bool(e.get("samples")) == sampled]:
+            panel.plot(*zip(*points, strict=True), ".", color=colour, label=name)
+    panel.set(xlabel="sweep", ylabel="fit")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.legend(frameon=False, loc="lower right", fontsize=8)
+    return figure
+
+
+def phases(run: Mapping[str, Any] | None) -> Plot:
+    """Seconds by phase. The finer phases, which are parts of the main ones, are pale."""
+    if not (seconds := (run or {}).get("seconds")):
+        raise InputError("the model has no timings to plot")
+    names = [name for name in _MAIN_PHASES if name in seconds]
+    names += sorted(set(seconds) - set(names), key=lambda name: (-seconds[name], name))
+    figure, (panel,) = _panels(5.2, max(2.8, 0.2 * len(names)))
+    colours = [BLUE if name in _MAIN_PHASES else PALE for name in names]
+    bars = panel.barh(range(len(names)), [seconds[name] for name in names], color=colours)
+    panel.bar_label(bars, fmt="{:.3g}", padding=3, fontsize=8)
+    panel.set_yticks(range(len(names)), [printable(name) for name in names], **_AS_TEXT)
+    panel.invert_yaxis()
+    panel.margins(x=0.15)
+    panel.set_xlabel("seconds")
+    return figure
+
+
+def _draw_line(panel: Any, line: Line) -> None:
+    panel.axhline(0, color="0.8", linewidth=0.8)
+    panel.plot(line.positions, line.values, color=BLUE, linewidth=1.2, marker="." * (len(line.values) <= 40))
+    labels = [printable(label, 20) for label in line.ticks.values()]
+    step = 1 if max(map(len, labels)) <= 10 else len(labels) - 1  # long labels leave room for the ends only
+    panel.set_xticks(list(line.ticks)[::step], labels[::step], **_AS_TEXT)
+    if step > 1:
+        for label, side in zip(panel.get_xticklabels(), ("left", "right"), strict=True):
+            label.set_horizontalalignment(side)
+
+
+def _draw_bars(panel: Any, loading: Loading) -> None:
+    places = range(len(loading.values))
+    panel.barh(places, loading.values, color=[BLUE if value >= 0 else ORANGE for value in loading.values])
+    panel.set_yticks(places, [printable(label, 28) for label in loading.labels], **_AS_TEXT)
+    panel.invert_yaxis()
+
+
+def course(line: Line) -> Plot:
+    """A component along one ordered mode."""
+    figure, (panel,) = _panels(3.6, 1.5)
+    _draw_line(panel, line)
+    return figure
+
+
+def component(shown: Component) -> Plot:
+    """A panel for each mode: a line if it is ordered, and otherwise its top labels."""
+    figure, panels = _panels(3.6, 2.8, len(shown.loadings))
+    for panel, loading in zip(panels, shown.loadings, strict=True):
+        _draw_line(panel, loading.line) if loading.line else _draw_bars(panel, loading)
+        panel.set_title(printable(loading.mode, 40), fontsize=10, **_AS_TEXT)
+    figure.suptitle(
+        f"Component {shown.number}" + ("" if shown.weight is None else f", weight {shown.weight:.4g}")
+    )
+    return figure

@@ -1,0 +1,39 @@
+"""Reading data for a model as the model's own data was read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dtn.cli.reading import Reader
+from dtn.io.reading import is_table
+from dtn.io.timestamps import column_of
+from dtn.networks.factorization import Factorization
+
+_FOR_LABELS = ("modes", "na", "skip_bad_rows", "header", "day_first")
+_FOR_VALUES = ("value", "repeats", "transform", "decimal")
+
+
+def fit_options(model: Factorization) -> dict[str, Any]:
+    return dict((model.run or {}).get("read") or {})
+
+
+def read_like_fit(read: Reader, data: Sequence[Path], model: Factorization, only: Sequence[int] = ()) -> Any:
+    """The user's options come first, and then the fit's. Every process makes this call.
+
+    With `only`, the values do not matter, and a table needs the columns of just those modes.
+    """
+    options = fit_options(model)
+    with model.group.agreed():
+        table = is_table(data)
+    if not table:
+        kept: tuple[str, ...] = ("index_base", "transform", *["repeats"] * ("value" not in options))
+    else:
+        kept = _FOR_LABELS if only else _FOR_LABELS + _FOR_VALUES
+        options.setdefault("modes", [column_of(axis) for axis in model.axes])
+        # Other modes take their names from their place among the columns that are read.
+        named = all(
+            mode.partition(":")[0] == name for mode, name in zip(options["modes"], model.modes, strict=False)
+        )
+        if len(only) > 1 and named:
+            options["modes"] = [options["modes"][mode] for mode in only]
+    return read(data, **{name: options[name] for name in kept if name in options})
