@@ -104,12 +104,15 @@ def check_top(model, modes, measure, group=None, k=4, queries=6, same=()):
         np.testing.assert_allclose(scores[n], expected[n, best], rtol=1e-9, atol=1e-10)
 
 
-@pytest.fixture(params=["scanned", "indexed", "indexed by block"])
+@pytest.fixture(params=["scanned", "indexed", "coded", "indexed by block"])
 def search_path(request, monkeypatch):
     """Each way to search, in blocks and tiles small enough that a small model has many."""
     monkeypatch.setattr(search, "BATCH_ENTRIES", 1 << 11)
     monkeypatch.setattr(screening, "TILE_ENTRIES", 1 << 9)
     monkeypatch.setattr(search, "LEAST_INDEXED", math.inf if request.param == "scanned" else 1)
+    if request.param == "coded":
+        monkeypatch.setattr(screening, "CODED_ENTRIES", 1)
+        monkeypatch.setattr(screening, "_CODED_QUERIES", 99)
     if request.param == "indexed by block":
         monkeypatch.setattr(search, "INDEX_BYTES", 0)
         monkeypatch.setattr(search, "_MANY_QUERIES", 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 NOISE = 2.0**-45  # 128 rounding errors of float64
 _ROW = "\u0a02"  # the letter that counts the rows of one core in a grid
-_CACHED_ENTRIES = 1 << 16
+_CACHED_ENTRIES = 1 << 18
 _SAFE_EXPONENT = 100  # a model whose size is within 2 to this power of 1 needs no scaling
 
 
@@ -68,6 +69,16 @@ def _noise(model: Factorization) -> float:
     return max(NOISE, *(float(np.finfo(core.values.dtype).eps) for core in model.cores))
 
 
+def _leading(terms: list[str], sizes: dict[str, int], entries: int) -> int:
+    """How many fixed cores' rows to multiply out before they meet a shared core with so many entries.
+
+    Its matrix product is then nearly square, so arithmetic bounds it, and not memory.
+    """
+    widths = [math.prod(sizes[letter] for letter in set(letters)) for letters in accumulate(terms)]
+    enough = next((width for width in widths if width * width >= entries), widths[-1])
+    return sum(width <= enough for width in widths)
+
+
 class Embedding:
     """The substructures with `modes` fixed, less their means if `centred`, divided by 2 ** `exponent`.
 
@@ -78,6 +89,8 @@ class Embedding:
     def __init__(self, model: Factorization, modes: tuple[int, ...], centred: bool) -> None:
         network, cores = model.network, range(len(model.cores))
         self.group, self.centred = model.group, centred
+        # Once it has freed a block this large, glibc stops returning each batch's arrays to the system.
+        np.empty(30 << 20, np.uint8)
         self.fixed = [fixed_core(model, k, modes) for k in cores if set(network.modes(k)) & set(modes)]
         self.shared = [(model.cores[k].values, network.bonds(k)) for k in cores if not network.modes(k)]
         self.slabs = Slabs(self.shared, model.group)
@@ -86,7 +99,10 @@ class Embedding:
                 rows, bonds = summary if centred else shortened(iter([summary]), False), network.bonds(k)
                 self.shared.append((rows.reshape(-1, *network.bond_shape(bonds)), basis_letter(k) + bonds))
         outside = "".join(core.letters for core in self.fixed)
-        self.shared = reduced(self.shared, outside, centred, self.slabs)
+        self.shared = sorted(
+            reduced(self.shared, outside, centred, self.slabs), key=lambda item: -item[0].size
+        )
+        self._largest = self.shared[0][0].size if self.shared else 0
 
         fraction, exponent = _magnitude(model, self.slabs)
         self.exponent = max(-1000, min(exponent, 1000)) if abs(exponent) > _SAFE_EXPONENT else 0
@@ -94,10 +110,11 @@ class Embedding:
             self.shared.append((np.array(2.0**-self.exponent), ""))
         self.noise_norm = _noise(model) * math.ldexp(fraction, exponent - self.exponent)
 
-        terms = [BATCH + core.letters for core in self.fixed] + [term for _, term in self.shared]
-        sizes = letter_sizes(self.shared) | {BATCH: 1024}
+        fixed_terms, sizes = [BATCH + core.letters for core in self.fixed], letter_sizes(self.shared)
         for core in self.fixed:
             sizes |= dict(zip(core.letters, core.row_shape, strict=True))
+        self._leading = _leading([core.letters for core in self.fixed], sizes, self._largest)
+        terms, sizes[BATCH] = self._ordered(fixed_terms, [term for _, term in self.shared]), 1024
         self.basis = basis_letters("".join(terms))
         self.length = math.prod(sizes[letter] for letter in self.basis)
         # The most numbers that one key needs at any step.
@@ -109,6 +126,10 @@ class Embedding:
         with self.group.agreed():
             what = f"an embedding of {self.length:,} numbers"
             memory.require(self.group, 64 * self.widest, what, "fix modes that are neighbours in the network")
+
+    def _ordered(self, fixed: list[T], shared: list[T]) -> list[T]:
+        """An order to contract in, which the planner weighs against its own."""
+        return [*fixed[: self._leading], *shared[:1], *fixed[self._leading :], *shared[1:]]
 
     def _vectors(self, values: Array, rows: Sequence[Array], shapes: Sequence[tuple[int, ...]]) -> Vectors:
         """`shapes` broadcast one number for each of a core's `rows` over the entities."""
@@ -127,14 +148,13 @@ class Embedding:
     def _embedded(self, keys: Array) -> Vectors:
         rows = [core.rows(keys) for core in self.fixed]
         operands = [(part, BATCH + core.letters) for core, part in zip(self.fixed, rows, strict=True)]
-        values = self.slabs.contract(operands + self.shared, BATCH + self.basis)
+        values = self.slabs.contract(self._ordered(operands, self.shared), BATCH + self.basis)
         return self._vectors(values, rows, [(-1,)] * len(rows))
 
     def map(self, work: Callable[..., T], *keys: Array) -> list[T]:
         """`work` on the vectors of each of the equally long `keys`, a bounded batch at a time."""
         # A batch fits the cache, unless it has to pay for a pass over a large core.
-        largest = max((array.size for array, _ in self.shared), default=0)
-        entries = max(_CACHED_ENTRIES, min(largest // 2, 8 * BATCH_ENTRIES))
+        entries = max(_CACHED_ENTRIES, min(self._largest // 2, 8 * BATCH_ENTRIES))
 
         def batch(span: slice) -> T:
             count = span.stop - span.start

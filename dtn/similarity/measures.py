@@ -25,13 +25,9 @@ class Inner:
         """From an inner product, and the norms `a` and `b`."""
         return inner
 
-    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
-        """The cosine at which vectors with these norms reach a merit."""
-        return merit / (a * b)
-
-    def easiest_norm(self, merit: Array, a: Array) -> Array:
-        """The only `b` at which `cosine_needed` can have a local minimum."""
-        return a
+    def least_cosine(self, merit: Array, a: Array, low: Array, high: Array) -> Array:
+        """The least cosine at which a vector of norm `a` and one of norm `low` to `high` reach a merit."""
+        return merit / (a * np.where(merit > 0, high, low))
 
     def paired(self, a: Vectors, b: Vectors) -> Array:
         """The merit of each pair."""
@@ -60,8 +56,8 @@ class Cosine(Inner):
     def merit(self, inner: Array, a: Array, b: Array) -> Array:
         return inner / (a * b)
 
-    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
-        return np.broadcast_to(merit, b.shape)
+    def least_cosine(self, merit: Array, a: Array, low: Array, high: Array) -> Array:
+        return np.tile(merit, low.shape)
 
 
 class Pearson(Cosine):
@@ -74,8 +70,9 @@ class Tanimoto(Inner):
     def merit(self, inner: Array, a: Array, b: Array) -> Array:
         return inner / (a * a + b * b - inner)
 
-    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+    def least_cosine(self, merit: Array, a: Array, low: Array, high: Array) -> Array:
         merit = np.maximum(merit, -1 / 3)  # the least there is
+        b = np.where(merit > 0, a.clip(low, high), np.where(a * a > low * high, low, high))
         return merit / (1 + merit) * (a / b + b / a)
 
 
@@ -86,11 +83,9 @@ class Euclidean(Inner):
     def merit(self, inner: Array, a: Array, b: Array) -> Array:
         return -np.sqrt(np.maximum(a * a + b * b - 2 * inner, 0))
 
-    def cosine_needed(self, merit: Array, a: Array, b: Array) -> Array:
+    def least_cosine(self, merit: Array, a: Array, low: Array, high: Array) -> Array:
+        b = np.sqrt(np.maximum(a * a - merit * merit, 0)).clip(low, high)
         return (a * a + b * b - merit * merit) / (2 * a * b)
-
-    def easiest_norm(self, merit: Array, a: Array) -> Array:
-        return np.sqrt(np.maximum(a * a - merit * merit, 0))
 
     def paired(self, a: Vectors, b: Vectors) -> Array:
         difference = a.values - b.values
@@ -115,7 +110,7 @@ MEASURES = {
 
 def default_measure(model: Factorization) -> str:
     """A fit to known entries fills the rest in near their mean, which makes every cosine nearly 1."""
-    return "pearson" if (model.run or {}).get("missing") else "cosine"
+    return "pearson" if model.run and model.run.get("missing") else "cosine"
 
 
 def measure_named(name: str) -> Measure:

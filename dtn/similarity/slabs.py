@@ -19,7 +19,8 @@ class Slabs:
 
     def __init__(self, operands: Sequence[Operand], group: Group) -> None:
         self.group = group
-        self.core, self.letters = max(operands, key=lambda item: item[0].size, default=(np.zeros(0), ""))
+        largest: Operand = max(operands, key=lambda item: item[0].size, default=(np.zeros(0), ""))
+        self.core, self.letters = largest
         share = group.share(len(self.core))
         self.span = slice(share.start, share.stop)
 

@@ -7,6 +7,7 @@ square root of the row count, and the other rows stand for the centred core.
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,10 @@ _BLOCK_ENTRIES = 1 << 16  # a block is factored inside the cache
 
 def triangle(blocks: Iterable[Array]) -> Array:
     """R of the QR factorization of one or more stacked blocks, with no negative diagonal entry."""
-    factor = None
+    factor: Any = None
     for block in blocks:
         stacked = block if factor is None else np.vstack([factor, block])
         factor = np.linalg.qr(stacked, mode="r") if stacked.size else stacked[:0]
-    assert factor is not None
     return factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None]
 
 
