@@ -9,6 +9,24 @@ from dtn.errors import InputError
 
 Array = NDArray[Any]
 
+CACHE_LINE = 64
+
+
+def padded_zeros(rows: int, width: int, dtype: Any) -> Array:
+    """Zeros whose rows are padded and aligned so that none straddles more cache lines than it must."""
+    size = np.dtype(dtype).itemsize
+    unit = min(CACHE_LINE // size, 1 << (width - 1).bit_length())
+    width = -(-width // unit) * unit
+    room = np.zeros(rows * width + CACHE_LINE // size, dtype)
+    skip = -room.ctypes.data % CACHE_LINE // size
+    return room[skip : skip + rows * width].reshape(rows, width)
+
+
+def padded_copy(matrix: Array) -> Array:
+    copy = padded_zeros(len(matrix), matrix.shape[1], matrix.dtype)
+    copy[:, : matrix.shape[1]] = matrix
+    return copy
+
 
 def real_array(values: Any, what: str) -> Array:
     """An array of real numbers, in its own type; complex values and text are refused."""

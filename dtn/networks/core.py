@@ -1,12 +1,20 @@
 """One core of a network, with its rows split over processes."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, padded_copy, padded_zeros
+from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, range_bounds, scattered_owners
+
+T = TypeVar("T")
+
+BLOCK_ENTRIES = 1 << 16  # numbers in a block of rows that stays in cache
 
 
 def find(held: Array, wanted: Array) -> tuple[Array, Array]:
@@ -32,6 +40,57 @@ class Core:
     values: Array
     positions: Array | None = None
     bounds: Array | None = None
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def from_padded(cls, padded: Array, bond_shape: tuple[int, ...], positions: Array | None) -> "Core":
+        """A core that is a view of a matrix from `padded_zeros`. Without positions it has one row."""
+        shape = bond_shape if positions is None else (len(padded), *bond_shape)
+        core = cls(padded[:, : math.prod(bond_shape)].reshape(shape), positions)
+        core._derived["padded"] = padded
+        return core
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something computed from the values, kept for as long as the core. A core never changes."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    @property
+    def matrix(self) -> Array:
+        """The values with one row for each position, or as one row."""
+        if self.positions is None:
+            return self.values.reshape(1, -1)
+        return self.values.reshape(len(self.values), math.prod(self.values.shape[1:]))
+
+    @property
+    def padded(self) -> Array:
+        """`matrix`, as the kernels want it."""
+        return self.derived("padded", lambda: padded_copy(self.matrix))
+
+    def local_gram(self, width: int) -> Array:
+        """The float64 Gram matrix of this process's values, taken as rows of `width`."""
+
+        def make() -> Array:
+            rows = self.values.reshape(-1, width)
+            blocks = threads.spans(len(rows), max(4 * width, BLOCK_ENTRIES // width))
+
+            def partial(share: slice) -> Array:
+                return sum((rows[block].T @ rows[block] for block in blocks[share]), np.zeros((width, width)))
+
+            return np.sum(threads.each(partial, threads.shares(len(blocks), 1)), axis=0)
+
+        return self.derived("local gram", make)
+
+    def gram(self, group: Group, width: int) -> Array:
+        return self.derived(("gram", group), lambda: group.sum(self.local_gram(width)))
+
+    def astype(self, dtype: Any) -> "Core":
+        return (
+            self
+            if self.values.dtype == dtype
+            else Core(self.values.astype(dtype), self.positions, self.bounds)
+        )
 
     def owners(self, positions: Array, group: Group) -> Array:
         if self.bounds is None:
@@ -47,6 +106,16 @@ class Core:
         taken = np.asarray(self.values[rows])
         taken[~found] = 0
         return taken
+
+    def at(self, positions: Array) -> "Core":
+        """The core with rows at just these ascending positions, which this process owns. Not collective."""
+        assert self.positions is not None
+        if positions is self.positions or np.array_equal(positions, self.positions):
+            return self
+        padded = padded_zeros(len(positions), self.matrix.shape[1], self.values.dtype)
+        rows, found = find(positions, self.positions)
+        padded[rows[found], : self.matrix.shape[1]] = self.matrix[found]
+        return Core.from_padded(padded, self.values.shape[1:], positions)
 
     def rows(self, positions: Array, group: Group) -> Array:
         """The slices at any positions; each process may ask for different ones."""

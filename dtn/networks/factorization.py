@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, primed, product
+from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, primed
 from dtn.networks.core import Core
 from dtn.networks.network import Network
 from dtn.parallel import memory
@@ -48,8 +48,7 @@ class Factorization(HasAxes):
         values, bonds = self.cores[core].values, self.network.bonds(core)
         if self.cores[core].positions is None:
             return [(values, bonds), (values, primed(bonds))]
-        rows = np.asarray(values, np.float64).reshape(-1, self.network.width(core))
-        gram = self.group.sum(product(rows.T, rows))
+        gram = self.cores[core].gram(self.group, self.network.width(core))
         return [(gram.reshape(self.network.bond_shape(bonds) * 2), bonds + primed(bonds))]
 
     def norm(self) -> float:

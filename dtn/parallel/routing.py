@@ -1,18 +1,24 @@
 """Who owns a row, and sending rows to the processes that they belong to."""
 
+from typing import Any
+
 import numpy as np
 
 from dtn.arrays import Array
 from dtn.parallel.group import Group
 
 
-def scramble(keys: Array, seed: int = 0) -> Array:
-    """A seeded permutation of the 64-bit integers (SplitMix64), the same on any process."""
-    mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
+def mix(keys: Any, seed: Any) -> Any:
+    """SplitMix64, written so that it serves for uint64 arrays and, compiled, for single numbers."""
+    mixed = keys + np.uint64(0x9E3779B97F4A7C15) * (seed + np.uint64(1))
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
+
+
+def scramble(keys: Array, seed: int = 0) -> Array:
+    """A seeded permutation of the 64-bit integers, the same on any process."""
+    return mix(keys.astype(np.uint64), np.array([seed % 2**64], np.uint64))
 
 
 def fingerprints(columns: list[Array], seed: int = 0) -> Array:

@@ -1,0 +1,1 @@
+"""The one ALS loop, and the parts that it is given."""

@@ -1,0 +1,97 @@
+"""The models that a fit starts from. Every process makes every call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtn.arrays import Array, padded_zeros
+from dtn.kernels.columns import fill_uniform
+from dtn.layouts import Source, SparseSource
+from dtn.networks.core import Core, find
+from dtn.networks.factorization import Factorization
+from dtn.parallel.routing import scramble
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """What a start is made from. `model` has no cores yet."""
+
+    source: Source
+    model: Factorization
+    seed: int
+    sampled: bool  # the first sweep is sampled, so light rows can be left out
+
+    def noise(self, core: int, low: float, positions: Array | None = None) -> Core:
+        """Uniform numbers in [low, 1), which do not depend on the number of processes."""
+        network, modes = self.model.network, self.model.network.modes(core)
+        positions = self.source.positions[modes[0]] if modes and positions is None else positions
+        rows = np.zeros(1, np.int64) if positions is None else positions
+        padded = padded_zeros(len(rows), network.width(core), float)
+        fill_uniform(rows, scramble(np.array([core]), self.seed)[0], network.width(core), low, padded)
+        return Core.from_padded(padded, network.bond_shape(network.bonds(core)), positions)
+
+
+def centred(beginning: Beginning) -> list[Core]:
+    return [beginning.noise(core, -1.0) for core in range(len(beginning.model.network.terms))]
+
+
+def random(beginning: Beginning) -> list[Core]:
+    """Positive numbers for CP, whose data mostly are; elsewhere they make bonds nearly dependent."""
+    if not beginning.model.network.is_khatri_rao:
+        return centred(beginning)
+    return [beginning.noise(core, 0.0) for core in range(len(beginning.model.network.terms))]
+
+
+def data(beginning: Beginning) -> list[Core]:
+    """Random rows as heavy as their slices; in CP, each component also peaks at one drawn nonzero.
+
+    So the first samples hit nonzeros, however sparse the tensor is.
+    """
+    source, network = beginning.source, beginning.model.network
+    if not isinstance(source, SparseSource):
+        return centred(beginning)
+    drawn, cores = source.group.concatenate(source.probe(beginning.seed + 1).coords), []
+    peaks = np.random.default_rng(beginning.seed).permutation(drawn)[: 8 * network.width(0)]
+    peaks = peaks[np.sort(np.unique(peaks, axis=0, return_index=True)[1])][: network.width(0)]
+    for core in range(len(network.terms)):
+        if not (modes := network.modes(core)):
+            cores.append(beginning.noise(core, -1.0))
+            continue
+        owned, (heavy, counts) = source.positions[modes[0]], np.unique(drawn[:, modes[0]], return_counts=True)
+        positions = heavy[find(owned, heavy)[1]] if beginning.sampled else owned
+        rows, found = find(heavy, positions)
+        shares = (
+            np.where(found, counts[rows] if len(heavy) else 0, 0) / max(1, len(drawn))
+        ) + 0.1 / source.sizes[modes[0]]
+        cores.append(beginning.noise(core, 0.0 if network.is_khatri_rao else -1.0, positions))
+        cores[-1].padded[...] *= np.sqrt(3 * shares)[:, None]
+        if network.is_khatri_rao:
+            rows, found = find(positions, peaks[:, modes[0]])
+            cores[-1].values[rows[found], np.flatnonzero(found)] += 1
+    return cores
+
+
+STARTS: dict[str, Callable[[Beginning], list[Core]]] = {"random": random, "centred": centred, "data": data}
+
+
+def scaled(model: Factorization, norm: float) -> Factorization:
+    """A fresh start, rescaled in place so that its cores have equal norms and it has the tensor's."""
+
+    def times(model: Factorization, scales: list[float]) -> Factorization:
+        for core, scale in zip(model.cores, scales, strict=True):
+            core.padded[...] *= scale
+        shapes = [model.network.bond_shape(model.network.bonds(c)) for c in range(len(scales))]
+        cores = [
+            Core.from_padded(c.padded, shape, c.positions)
+            for c, shape in zip(model.cores, shapes, strict=True)
+        ]
+        return replace(model, cores=cores)
+
+    squares = [float(np.vdot(core.padded, core.padded)) for core in model.cores]
+    totals = [
+        model.group.sum(s) if core.positions is not None else s
+        for s, core in zip(squares, model.cores, strict=True)
+    ]
+    model = times(model, [1 / np.sqrt(total or 1) for total in totals])
+    return times(model, [(norm / (model.norm() or 1)) ** (1 / len(totals))] * len(totals))

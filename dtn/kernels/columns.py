@@ -1,0 +1,80 @@
+"""Counting, recoding and sorting the columns of a sparse tensor.
+
+NumPy would first widen each 32-bit column to 64 bits, which costs more memory than the result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.kernels.jit import kernel
+from dtn.parallel.routing import mix
+
+_mix = kernel(mix)
+GOLDEN = 0.6180339887498949  # its multiples fill [0, 1) evenly
+
+
+@kernel
+def tally(keys: Array, counts: Array) -> None:
+    for n in range(len(keys)):
+        counts[keys[n]] += 1
+
+
+@kernel
+def recode(keys: Array, table: Array, out: Array) -> None:
+    for n in range(len(keys)):
+        out[n] = table[keys[n]]
+
+
+@kernel
+def scatter(keys: Array, cursors: Array, column: Array, out: Array) -> None:
+    """One column's part of a stable counting sort; `cursors` holds where each key's run starts."""
+    for n in range(len(keys)):
+        out[cursors[keys[n]]] = column[n]
+        cursors[keys[n]] += np.uint64(1)
+
+
+@kernel
+def encode(bits: Array, slots: Array, table: Array, codes: Array) -> int:
+    """Give each distinct pattern a place in `table`. Returns how many, or -1 if they do not fit.
+
+    `slots` is a hash table of -1, whose length is a power of two above the table's.
+    """
+    mask, used = np.uint64(len(slots) - 1), 0
+    for n in range(len(bits)):
+        slot = (bits[n] * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) & mask
+        while slots[slot] >= 0 and table[slots[slot]] != bits[n]:
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot] < 0:
+            if used == len(table):
+                return -1
+            slots[slot], table[used] = used, bits[n]
+            used += 1
+        codes[n] = slots[slot]
+    return used
+
+
+@kernel
+def bucket(positions: Array, cells: Array, buckets: int, out: Array) -> None:
+    """Refine each nonzero's cell by which of `buckets` ranges its scrambled position is in."""
+    for n in range(len(positions)):
+        hashed = _mix(np.uint64(positions[n]), np.uint64(0)) >> np.uint64(32)
+        out[n] = cells[n] * buckets + np.int64(hashed * np.uint64(buckets) >> np.uint64(32))
+
+
+@kernel
+def deal(keys: Array, lows: Array, widths: Array, out: Array) -> None:
+    """Spread the nonzeros of key k evenly over the whole numbers that [low, low + width) covers."""
+    for n in range(len(keys)):
+        turn = n * GOLDEN
+        out[n] = int(lows[keys[n]] + widths[keys[n]] * (turn - np.floor(turn)))
+
+
+@kernel
+def fill_uniform(positions: Array, seed: Any, width: int, low: float, out: Array) -> None:
+    """Numbers in [low, 1) that depend on the seed, the position and the column alone."""
+    for i in range(len(positions)):
+        row = _mix(np.uint64(positions[i]), seed)
+        for r in range(width):
+            out[i, r] = low + (1 - low) * (_mix(row, np.uint64(r)) >> np.uint64(11)) * 2.0**-53

@@ -1,0 +1,18 @@
+"""A tensor arranged for a fit: what each process holds, and its products with a model's cores."""
+
+from dtn.layouts.dense import DenseSource
+from dtn.layouts.on_demand import FunctionSource
+from dtn.layouts.source import Source
+from dtn.layouts.sparse import SparseSource
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.function import FunctionTensor
+from dtn.tensors.sparse import SparseTensor
+
+Tensor = SparseTensor | DenseTensor | FunctionTensor
+
+
+def source_of(x: Tensor, groups: list[list[int]]) -> Source:
+    """Every process makes this call."""
+    if isinstance(x, SparseTensor):
+        return SparseSource(x, groups)
+    return DenseSource(x, groups) if isinstance(x, DenseTensor) else FunctionSource(x, groups)

@@ -1,0 +1,163 @@
+"""A process's nonzeros, sorted once for each mode.
+
+The copy rooted at mode n is sorted by modes n, n + 1, ... in cyclic order. It serves mode n's exact
+solve, and finds fibers along mode n - 1 by binary search. One stable counting sort by the last mode
+turns a copy into the one before it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.kernels import columns as kernels
+from dtn.kernels.fibers import narrow
+from dtn.networks.core import find
+from dtn.parallel import threads
+
+# From this many nonzeros, smaller types are worth compiling more kernels for.
+LARGE = 1 << 21
+
+
+def run_starts(keys: Array, count: int) -> Array:
+    """Where each key's run starts once the keys are sorted, and then their number."""
+    counts = np.zeros(count, np.int64)
+    kernels.tally(keys, counts)
+    return np.cumulative_sum(counts, include_initial=True).astype(np.uint64)
+
+
+def scattered(keys: Array, starts: Array, column: Array) -> Array:
+    out = np.empty_like(column)
+    kernels.scatter(keys, starts[:-1].copy(), column, out)
+    return out
+
+
+def distinct(column: Array) -> Array:
+    """The ascending int64 positions that occur."""
+    size = int(column.max(initial=0)) + 1
+    if size > 4 * len(column) + 1024:
+        return np.unique(column).astype(np.int64)
+    counts = np.zeros(size, np.int64)
+    kernels.tally(column, counts)
+    return np.flatnonzero(counts)
+
+
+def renumbered(column: Array, touched: Array) -> Array:
+    """Each position's place in `touched`. It is the column itself if no slice is empty."""
+    size = int(touched[-1]) + 1 if len(touched) else 0
+    kind = np.uint16 if len(touched) <= 1 << 16 and len(column) >= 16 * LARGE else np.uint32
+    if size == len(touched):
+        return column.astype(kind, copy=False)
+    if size > 4 * len(column) + 1024:
+        return np.searchsorted(touched, column).astype(kind)
+    table, ids = np.zeros(size, kind), np.empty(len(column), kind)
+    table[touched] = np.arange(len(touched))
+    kernels.recode(column, table, ids)
+    return ids
+
+
+def encoded(values: Array) -> tuple[Array, Array]:
+    """Counts and ratings have few distinct values: (16-bit codes, table), or else (values, no table)."""
+    if len(values) >= LARGE:
+        table, codes = np.empty(1 << 16, np.uint64), np.empty(len(values), np.uint16)
+        if (
+            used := kernels.encode(values.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
+        ) >= 0:
+            return codes, table[:used].view(np.float64)
+    return values, np.zeros(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """Root id i has the nonzeros from `starts[i]` to `starts[i + 1]`; `ids` holds their other modes.
+
+    An id is a place in `touched[mode]`, the ascending positions that these nonzeros use.
+    """
+
+    modes: list[int]
+    touched: Sequence[Array]
+    starts: Array
+    ids: tuple[Array, ...]
+    values: Array
+    table: Array
+
+    def decoded(self, at: slice | Array) -> Array:
+        return self.table[self.values[at]] if len(self.table) else self.values[at]
+
+    @cached_property
+    def has_long_fibers(self) -> bool:
+        if len(self.values) < LARGE or len(self.ids) < 2:
+            return False
+        at = np.arange(1, len(self.values), len(self.values) // 4099)
+        return bool(np.any([ids[at] != ids[at - 1] for ids in self.ids[:-1]], axis=0).mean() < 1 / 6)
+
+    def pieces(self, most: int) -> list[tuple[slice, Array]]:
+        """Runs of at most so many nonzeros, as (roots, their starts). A root can be in several."""
+        pieces = []
+        for span in threads.spans(len(self.values), most) if len(self.values) else []:
+            first, last = np.searchsorted(
+                self.starts, np.array([span.start, span.stop - 1], np.uint64), "right"
+            )
+            starts = self.starts[first - 1 : last + 1].clip(np.uint64(span.start), np.uint64(span.stop))
+            pieces.append((slice(int(first) - 1, int(last)), starts))
+        return pieces
+
+    def locate(self, indices: Array) -> tuple[Array, Array, Array]:
+        """For positions in the first modes: (the rows of `indices` with nonzeros, lows, highs)."""
+        searches = [
+            find(self.touched[mode], column) for mode, column in zip(self.modes, indices.T, strict=False)
+        ]
+        found = np.flatnonzero(np.all([present for _, present in searches], axis=0))
+        roots, *keys = (ids[found] for ids, _ in searches)
+        lows, highs = self.starts[roots].astype(np.int64), self.starts[roots + 1].astype(np.int64)
+
+        def search(span: slice) -> None:
+            for ids, key in zip(self.ids, keys, strict=False):
+                narrow(ids, key[span], key[span], lows[span], highs[span])
+
+        threads.each(search, threads.shares(len(found), 2048))
+        hit = highs > lows
+        return found[hit], lows[hit], highs[hit]
+
+
+def _is_sorted(columns: Sequence[Array]) -> bool:
+    def check(span: slice) -> bool:
+        later = slice(span.start + 1, span.stop + 1)
+        ordered = columns[-1][span] < columns[-1][later]
+        for column in columns[-2::-1]:
+            ordered = (column[span] < column[later]) | ((column[span] == column[later]) & ordered)
+        return bool(ordered.all())
+
+    return all(map(check, threads.spans(max(0, len(columns[0]) - 1), 1 << 17)))
+
+
+def sorted_copies(columns: list[Array], values: Array, touched: Sequence[Array]) -> Iterator[Copy]:
+    """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory."""
+    order, (values, table) = len(columns), encoded(values)
+    ids = threads.each(lambda mode: renumbered(columns[mode], touched[mode]), range(order))
+    columns.clear()
+
+    def sort_by(root: int) -> Array:
+        nonlocal values
+        starts, others = run_starts(ids[root], len(touched[root])), [m for m in range(order) if m != root]
+        values, *moved = threads.each(
+            lambda a: scattered(ids[root], starts, a), [values, *(ids[m] for m in others)]
+        )
+        for mode, column in zip(others, moved, strict=True):
+            ids[mode] = column
+        return starts
+
+    in_order = _is_sorted(ids)
+    # Unsorted input needs N - 1 sorts before the first copy is right.
+    roots = [*([] if in_order else range(order - 1, 0, -1)), 0, *range(order - 1, 0, -1)]
+    for step, root in enumerate(roots):
+        starts = run_starts(ids[0], len(touched[0])) if in_order and not step else sort_by(root)
+        if step >= len(roots) - order:
+            modes = [(root + k) % order for k in range(order)]
+            yield Copy(modes, touched, starts, tuple(ids[mode] for mode in modes[1:]), values, table)
+        if (step or not in_order) and step < len(roots) - 1:
+            kind = ids[root].dtype
+            ids[root] = np.zeros(0, kind)  # freed before its replacement is made
+            ids[root] = np.repeat(np.arange(len(starts) - 1, dtype=kind), np.diff(starts).astype(np.int64))

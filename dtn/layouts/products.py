@@ -1,0 +1,139 @@
+"""Products of one sorted copy with factor rows, on this process and its threads."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import CACHE_LINE, Array, padded_zeros
+from dtn.kernels import fibers, mttkrp
+from dtn.layouts.copies import Copy
+from dtn.networks.contraction import BATCH, Operand, contract, only, plan
+from dtn.networks.factorization import BATCH_ENTRIES
+from dtn.parallel import threads
+
+PANEL_LINES = 8  # cache lines of a row that one pass keeps in registers
+PIECE = 1 << 17  # the fewest nonzeros that are worth a task of their own
+HITS = 1 << 15  # nonzeros of sampled fibers that are listed at a time
+ROOT = "\u0a02"  # the letter that counts a piece's roots
+
+
+def panels(matrix: Array) -> list[tuple[int, tuple[int, ...]]]:
+    """Nearly equal runs of a padded matrix's columns, as the kernels take them: (first, lanes)."""
+    line = min(matrix.shape[1], CACHE_LINE // matrix.itemsize)
+    spans = threads.spans(matrix.shape[1] // line, PANEL_LINES)
+    return [(span.start * line, (0,) * ((span.stop - span.start) * line)) for span in spans]
+
+
+def by_root(copy: Copy, most: int, out: Array, fill: Callable[[slice, Array, Array], None]) -> Array:
+    """Have `fill(roots, starts, rows of out)` write every root's sum over at most so many nonzeros at a time.
+
+    A piece's first root may also end the piece before it, so it is summed apart and added afterwards.
+    """
+
+    def work(piece: tuple[slice, Array]) -> Array:
+        (roots, starts), head = piece, np.zeros((1, out.shape[1]), out.dtype)
+        fill(slice(roots.start, roots.start + 1), starts[:2], head)
+        if len(starts) > 2:
+            fill(slice(roots.start + 1, roots.stop), starts[1:], out[roots.start + 1 : roots.stop])
+        return head[0]
+
+    pieces = copy.pieces(most)
+    for (roots, _), head in zip(pieces, threads.each(work, pieces), strict=True):
+        out[roots.start] += head
+    return out
+
+
+def piece_size(copy: Copy) -> int:
+    """Enough pieces to keep the threads evenly busy."""
+    return max(PIECE, len(copy.values) // (16 * threads.count()))
+
+
+def khatri_rao(copy: Copy, factors: Sequence[Array]) -> Array:
+    """The MTTKRP: for each root, the sum of its values times their rows of the padded factors."""
+    kernel = mttkrp.by_fiber if copy.has_long_fibers else mttkrp.flat
+
+    def fill(_: slice, starts: Array, out: Array) -> None:
+        for column, lanes in panels(out):
+            kernel(starts, copy.ids, copy.values, copy.table, tuple(factors), out, column, lanes)
+
+    out = padded_zeros(len(copy.starts) - 1, factors[0].shape[1], factors[0].dtype)
+    return by_root(copy, piece_size(copy), out, fill)
+
+
+def weighted_sums(starts: Array, weights: Array, rows: Array) -> Array:
+    """The sum of weights[n] * rows[n] over each run."""
+    sums = np.zeros((len(starts) - 1, rows.shape[1]))
+    mttkrp.sum_runs(starts - starts[0], weights, np.ascontiguousarray(rows), sums)
+    return sums
+
+
+def any_network(
+    copy: Copy, slices: Sequence[Operand], fixed: Sequence[Operand], bonds: str, root: Operand | None = None
+) -> Array:
+    """Like `khatri_rao`, for any network: `slices` holds rows by id, and `fixed` the cores with no mode.
+
+    Given the root mode's rows too, it sums over the roots, and returns one row.
+    """
+    later = [*fixed, *([root] if root else [])]
+    sizes = {x: n for a, term in [*slices, *later] for x, n in zip(term[::-1], a.shape[::-1], strict=False)}
+    sizes[BATCH] = 1024
+
+    def per_nonzero(early: Sequence[Operand], late: Sequence[Operand]) -> tuple[Any, ...]:
+        terms = [BATCH + term for _, term in slices] + [term for _, term in early]
+        kept = only(dict.fromkeys("".join(terms)), bonds + "".join(term for _, term in late))
+        steps, width = plan(terms, BATCH + kept, sizes), int(np.prod([sizes[bond] for bond in kept]))
+        return steps.work // 1024 + 4 * width, max(steps.largest // 1024, width), kept, early, late
+
+    # A core with no mode is applied to each nonzero, or once to each root's sum: whichever is cheaper.
+    options = per_nonzero([], later), per_nonzero(fixed, later[len(fixed) :])
+    _, widest, kept, early, late = min(options, key=lambda option: option[0])
+    width, most = int(np.prod([sizes[bond] for bond in bonds])), max(64, BATCH_ENTRIES // 2 // widest)
+
+    def contribution(roots: slice, starts: Array) -> Array:
+        span = slice(int(starts[0]), int(starts[-1]))
+        taken = [(rows[ids[span]], BATCH + term) for (rows, term), ids in zip(slices, copy.ids, strict=True)]
+        rows = contract([*taken, *early], BATCH + kept).reshape(span.stop - span.start, -1)
+        sums = weighted_sums(starts, copy.decoded(span), rows).reshape(-1, *(sizes[bond] for bond in kept))
+        rest = [*late[:-1], (root[0][roots], ROOT + root[1])] if root else late
+        return contract([(sums, ROOT + kept), *rest], ROOT * (not root) + bonds).reshape(-1, width)
+
+    if root:
+        pieces, out = copy.pieces(most), padded_zeros(1, width, float)
+        shares = threads.shares(len(pieces), 1)
+        out[:, :width] = sum(threads.each(lambda share: sum(contribution(*p) for p in pieces[share]), shares))
+        return out
+
+    def fill(roots: slice, starts: Array, out: Array) -> None:
+        out[:, :width] = contribution(roots, starts)
+
+    return by_root(copy, most, padded_zeros(len(copy.starts) - 1, width, float), fill)
+
+
+def spread_fibers(copy: Copy, lows: Array, highs: Array, rows: Array) -> tuple[Array, Array]:
+    """The sum of fiber k ⊗ rows[k], for fibers along the copy's last mode: (ids touched, padded rows)."""
+    leaves, seen = copy.ids[-1], np.zeros(len(copy.touched[copy.modes[-1]]), bool)
+    fibers.mark(lows, highs, leaves, seen)
+    hit, slots = np.flatnonzero(seen), np.empty(len(seen), np.uint32)
+    slots[hit] = np.arange(len(hit), dtype=np.uint32)
+    out = padded_zeros(len(hit), rows.shape[1], rows.dtype)
+
+    def work(share: slice) -> None:
+        mine = lows.copy(), highs.copy()
+        if share.stop - share.start < len(hit):  # each thread has its own rows of `out`
+            fibers.narrow(
+                leaves, np.full(len(lows), hit[share.start]), np.full(len(lows), hit[share.stop - 1]), *mine
+            )
+        before = np.cumulative_sum(mine[1] - mine[0], include_initial=True)
+        cuts = np.unique([*np.searchsorted(before, np.arange(0, before[-1], HITS)), len(lows)])
+        for first, last in zip(cuts[:-1], cuts[1:], strict=True):
+            count = before[last] - before[first]
+            found = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count, rows.dtype)
+            fibers.collect(
+                mine[0][first:last], mine[1][first:last], leaves, copy.values, copy.table, slots, found
+            )
+            for column, lanes in panels(out):
+                mttkrp.spread_rows(*found, rows[first:last], out, column, lanes)
+
+    threads.each(work, threads.shares(len(hit), 2048))
+    return hit, out

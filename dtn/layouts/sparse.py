@@ -1,0 +1,150 @@
+"""A sparse tensor arranged for a fit.
+
+Exact sweeps keep the nonzeros on a process grid. Sampled sweeps keep each mode's copy with the owners
+of that mode's rows, so that only design rows travel. On one process the two are the same.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.layouts import placement, products
+from dtn.layouts.copies import Copy, distinct, sorted_copies
+from dtn.layouts.halo import Halo, sum_at_owners
+from dtn.layouts.source import Probe, Source, cut_bonds, fit_from, kept_cores
+from dtn.networks.contraction import Operand
+from dtn.networks.factorization import Factorization
+from dtn.parallel import threads
+from dtn.parallel.routing import Route, scattered_owners
+from dtn.tensors.sparse import SparseTensor
+
+PROBE_ENTRIES = 1 << 16
+
+
+class SparseSource(Source):
+    """`copies[n]` is rooted at mode n, and `halos[n]` has the exchange plan of each of its modes."""
+
+    readable = True
+
+    def __init__(self, x: SparseTensor, groups: list[list[int]]) -> None:
+        self.x, self.group, self.groups, self.entries_stored = x, x.group, groups, x.nnz
+        self.columns = [
+            np.ravel_multi_index([x.columns[m] for m in modes], [x.shape[m] for m in modes])
+            if len(modes) > 1
+            else x.columns[modes[0]]
+            for modes in groups
+        ]
+        self.positions = [self._owned(touched) for touched in threads.each(distinct, self.columns)]
+        self.sizes = [self.group.sum(len(positions)) for positions in self.positions]
+        self.copies: dict[int, Copy] = {}
+        self.halos: dict[int, list[Halo]] = {}
+        self.sampled = False
+
+    def _owned(self, touched: Array) -> Array:
+        if self.group.size == 1:
+            return touched
+        return distinct(Route(self.group, scattered_owners(touched, self.group.size)).send(touched))
+
+    @cached_property
+    def norm(self) -> float:
+        return self.x.norm()
+
+    def arrange(self, sampled: bool) -> None:
+        group, order = self.group, len(self.groups)
+        if self.copies and (sampled == self.sampled or group.size == 1):
+            return
+        self.copies, self.halos, self.sampled = {}, {}, sampled
+        if group.size == 1:
+            self._keep(list(self.columns), self.x.values, range(order))
+        elif sampled:
+            for mode in range(order):
+                self._deliver(placement.with_owners(group, self.columns[mode]), [(mode + 1) % order])
+        else:
+            self._deliver(placement.on_grid(group, self.columns, self.sizes), range(order))
+
+    def _deliver(self, destinations: Array, roots: Sequence[int]) -> None:
+        arrays = placement.delivered(self.group, destinations, [*self.columns, self.x.values])
+        del destinations
+        self._keep(arrays, arrays.pop(), roots)
+
+    def _keep(self, columns: list[Array], values: Array, roots: Sequence[int]) -> None:
+        order = len(columns)
+        touched = self.positions if self.group.size == 1 else threads.each(distinct, columns)
+        halos = [Halo(self.group, *pair) for pair in zip(touched, self.positions, strict=True)]
+        copies = sorted_copies(columns, values, touched)
+        del values
+        for copy in islice(copies, 1 + max(-root % order for root in roots)):
+            if copy.modes[0] in roots:
+                self.copies[copy.modes[0]], self.halos[copy.modes[0]] = copy, halos
+
+    def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
+        self.arrange(self.sampled)
+        return self.copies[mode], self.halos[mode]
+
+    def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
+        network, removed = model.network, [core, *without]
+        copy, halos = self.rooted((network.modes(core) or [int(np.argmin(self.sizes))])[0])
+        self.work += len(copy.values)
+        root, *others = copy.modes
+
+        def fetched(mode: int) -> Array:
+            return halos[mode].fetch(model.cores[network.core_of(mode)])
+
+        def slices(mode: int) -> Operand:
+            rows, number = fetched(mode), network.core_of(mode)
+            bonds = network.bonds(number)
+            return rows[:, : network.width(number)].reshape(len(rows), *network.bond_shape(bonds)), bonds
+
+        if network.is_khatri_rao:
+            return halos[root].reduce(
+                products.khatri_rao(copy, list(map(fetched, others))), network.width(core)
+            )
+        bonds = cut_bonds(network, removed)
+        fixed = [(model.cores[c].values, network.bonds(c)) for c in kept_cores(network, removed, False)]
+        if not network.modes(core):
+            return self.group.sum(
+                products.any_network(copy, list(map(slices, others)), fixed, bonds, slices(root))
+            )
+        partial = products.any_network(copy, list(map(slices, others)), fixed, bonds)
+        return halos[root].reduce(partial, int(np.prod(network.bond_shape(bonds))))
+
+    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
+        copy, _ = self.rooted((mode + 1) % len(self.groups))
+        found, lows, highs = copy.locate(np.roll(indices, -mode, axis=1))
+        self.work += int((highs - lows).sum())
+        ids, sums = products.spread_fibers(copy, lows, highs, rows[found])
+        return sum_at_owners(self.group, copy.touched[mode][ids], sums)
+
+    def entries(self, indices: Array) -> Array:
+        copy, values = self.rooted(0)[0], np.zeros(len(indices))
+        found, lows, _ = copy.locate(indices)
+        values[found] = copy.decoded(lows)
+        return self.group.sum(values)
+
+    def probe(self, seed: int) -> Probe:
+        """Nonzeros drawn in proportion to their squares, at even steps through the running sum."""
+        values = self.x.values
+        spans = threads.spans(len(values), 1 << 16)
+        masses = np.array([values[span] @ values[span] for span in spans])
+        step, before = self.norm**2 / PROBE_ENTRIES, self.group.concatenate(masses.sum(keepdims=True))
+        edges = before[: self.group.process].sum() + np.cumulative_sum(masses, include_initial=True)
+        targets = (np.arange(PROBE_ENTRIES) + np.random.default_rng(seed).random(PROBE_ENTRIES)) * step
+        cuts = np.searchsorted(targets, edges)
+
+        def pick(k: int) -> Array:
+            running = edges[k] + np.cumsum(values[spans[k]] ** 2)
+            return spans[k].start + np.searchsorted(running[:-1], targets[cuts[k] : cuts[k + 1]], "right")
+
+        picked = np.concatenate(threads.each(pick, range(len(spans))))
+        picked = picked[values[picked] != 0]
+        return Probe(
+            np.stack([column[picked] for column in self.columns], 1).astype(np.int64), values[picked]
+        )
+
+    def estimate_fit(self, model: Factorization, probe: Probe) -> float:
+        """The model's norm is exact; only its inner product with the tensor is estimated."""
+        ratio = self.group.sum(float(np.sum(model.predict(probe.coords) / probe.values))) / PROBE_ENTRIES
+        return fit_from(self.norm, ratio * self.norm**2, model.norm())
