@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.networks.contraction import BATCH, Operand, contract, plan
+from dtn.networks.contraction import BATCH, Plan, contract, plan
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
 from dtn.parallel import memory, threads
-from dtn.similarity.fixed import fixed_core
+from dtn.similarity.fixed import FixedCore, fixed_core
 from dtn.similarity.reduction import basis_letter, basis_letters, letter_sizes, reduced, shortened
 from dtn.similarity.slabs import Slabs
 from dtn.similarity.summaries import column_norms, summarise
@@ -20,7 +20,7 @@ from dtn.similarity.summaries import column_norms, summarise
 T = TypeVar("T")
 
 NOISE = 2.0**-45  # 128 rounding errors of float64
-_ROW = "\u0a02"  # the letter that counts the rows of one core in a grid
+_FIRST_ROW_LETTER = 0x0B00
 _CACHED_ENTRIES = 1 << 18
 _SAFE_EXPONENT = 100  # a model whose size is within 2 to this power of 1 needs no scaling
 
@@ -47,19 +47,19 @@ def _magnitude(model: Factorization, slabs: Slabs) -> tuple[float, int]:
 
     Rounding errors follow this, however much the terms cancel.
     """
-    network, group, squares, exponent = model.network, model.group, [], 0
+    network, group = model.network, model.group
     operands = [(core.values, network.bonds(k)) for k, core in enumerate(model.cores)]
     for k, summary in enumerate(summarise(model)):
         if network.modes(k):
             operands[k] = column_norms(summary).reshape(network.bond_shape(network.bonds(k))), operands[k][1]
-    for array, letters in slabs.mine(operands):
-        power = math.frexp(group.max(float(max(array.max(initial=0), -array.min(initial=0)))))[1]
-        scaled = np.array(array, np.float64)
-        squares.append((np.square(np.ldexp(scaled, -power, out=scaled), out=scaled), letters))
-        exponent += power
-    total = float(contract(squares, ""))
+    largest = [max(array.max(initial=0), -array.min(initial=0)) for array, _ in slabs.mine(operands)]
+    powers, total = np.frexp(group.max(np.array(largest, np.float64)))[1].tolist(), 0.0
+    for piece in slabs.pieces(operands):
+        scaled = zip(piece, powers, strict=True)
+        squares = [(np.ldexp(array, -power, dtype=np.float64) ** 2, term) for (array, term), power in scaled]
+        total += float(contract(squares, ""))
     fraction, power = math.frexp(math.sqrt(group.sum(total) if slabs.splits(operands) else total))
-    return fraction, exponent + power
+    return fraction, sum(powers) + power
 
 
 def _noise(model: Factorization) -> float:
@@ -115,6 +115,7 @@ class Embedding:
             sizes |= dict(zip(core.letters, core.row_shape, strict=True))
         self._leading = _leading([core.letters for core in self.fixed], sizes, self._largest)
         terms, sizes[BATCH] = self._ordered(fixed_terms, [term for _, term in self.shared]), 1024
+        self._sizes = sizes
         self.basis = basis_letters("".join(terms))
         self.length = math.prod(sizes[letter] for letter in self.basis)
         # The most numbers that one key needs at any step.
@@ -131,17 +132,17 @@ class Embedding:
         """An order to contract in, which the planner weighs against its own."""
         return [*fixed[: self._leading], *shared[:1], *fixed[self._leading :], *shared[1:]]
 
-    def _vectors(self, values: Array, rows: Sequence[Array], shapes: Sequence[tuple[int, ...]]) -> Vectors:
-        """`shapes` broadcast one number for each of a core's `rows` over the entities."""
+    def _vectors(self, values: Array, shares: Callable[[], Sequence[Array]]) -> Vectors:
+        """`shares` gives those of each fixed core's rows, in shapes that broadcast over the entities."""
         values = np.ascontiguousarray(values).reshape(-1, self.length)
         if self.centred:
             values[:, 0] = 0  # the coordinate along the constant vector
         norms = np.sqrt(np.einsum("ij,ij->i", values, values))
         live = norms > self.noise_norm
-        if len(rows) > 1 and not live.all():
+        if len(self.fixed) > 1 and not live.all():
             # Light rows make a light entity, which is noise only if one noisy row could account for it.
-            shares = [c.shares(r).reshape(s) for c, r, s in zip(self.fixed, rows, shapes, strict=True)]
-            least, product = reduce(np.minimum, shares).ravel(), reduce(np.multiply, shares).ravel()
+            parts = shares()
+            least, product = reduce(np.minimum, parts).ravel(), reduce(np.multiply, parts).ravel()
             live |= norms * least > self.noise_norm * product
         return Vectors(values, norms, live)
 
@@ -149,7 +150,7 @@ class Embedding:
         rows = [core.rows(keys) for core in self.fixed]
         operands = [(part, BATCH + core.letters) for core, part in zip(self.fixed, rows, strict=True)]
         values = self.slabs.contract(self._ordered(operands, self.shared), BATCH + self.basis)
-        return self._vectors(values, rows, [(-1,)] * len(rows))
+        return self._vectors(values, lambda: list(map(FixedCore.shares, self.fixed, rows)))
 
     def map(self, work: Callable[..., T], *keys: Array) -> list[T]:
         """`work` on the vectors of each of the equally long `keys`, a bounded batch at a time."""
@@ -170,12 +171,24 @@ class Embedding:
             memory.require(self.group, 16 * len(keys) * self.length, what, "pass fewer at a time")
         return Vectors.joined(self.map(lambda vectors: vectors, keys))
 
-    def grid(self, rows: Sequence[Array], inner: int) -> Vectors:
-        """Each choice of the other cores' `rows`, with each of core `inner`'s in turn. Not collective."""
-        operands: list[Operand] = [
-            (np.asarray(part, np.float64), (_ROW if k == inner else BATCH) + core.letters)
-            for k, (core, part) in enumerate(zip(self.fixed, rows, strict=True))
-        ]
-        last = operands.pop(inner)
-        values = contract([last, *operands, *self.shared], BATCH + _ROW + self.basis)
-        return self._vectors(values, rows, [(1, -1) if k == inner else (-1, 1) for k in range(len(rows))])
+    def _grid_terms(self, order: Sequence[int]) -> tuple[list[str], str]:
+        """The terms of the fixed cores in this order, each with its own letter for rows, and the output."""
+        rows = [chr(_FIRST_ROW_LETTER + k) for k in order]
+        terms = [row + self.fixed[k].letters for row, k in zip(rows, order, strict=True)]
+        return terms, "".join(rows) + self.basis
+
+    def grid_plan(self, order: Sequence[int], counts: Sequence[int]) -> Plan:
+        """What `grid` costs for so many rows of each core. Not collective."""
+        terms, output = self._grid_terms(order)
+        sizes = self._sizes | dict(zip(output, counts, strict=False))
+        return plan(terms + [term for _, term in self.shared], output, sizes)
+
+    def grid(self, order: Sequence[int], rows: Sequence[Array]) -> Vectors:
+        """Every choice of one row from each of `rows`, which are of the cores in `order`. Not collective."""
+        terms, output = self._grid_terms(order)
+        operands = [(np.asarray(part, np.float64), term) for part, term in zip(rows, terms, strict=True)]
+
+        def shares() -> Sequence[Array]:
+            return np.ix_(*(self.fixed[k].shares(part) for k, part in zip(order, rows, strict=True)))
+
+        return self._vectors(contract(operands + self.shared, output), shares)

@@ -142,12 +142,12 @@ class Similarity:
             raise InputError(f"`same` must be some, but not all, of the fixed modes {', '.join(self.modes)}")
         return sorted(map(self.numbers.index, numbers))
 
-    def candidates(self, measure: Measure, held: Mapping[int, int]) -> Candidates:
+    def _candidates(self, embedding: Embedding, held: Mapping[int, int]) -> Candidates:
         """The last search's candidates are kept, with their index."""
-        embedding = self.embedding(measure.centred)
-        if not self._searched or (self._searched.embedding, self._searched.held) != (embedding, held):
-            self._searched = Candidates(embedding, held)
-        return self._searched
+        candidates = self._searched
+        if not candidates or (candidates.embedding, candidates.held) != (embedding, held):
+            self._searched = candidates = Candidates(embedding, held)
+        return candidates
 
     def nearest(
         self, keys: Array, vectors: Vectors, k: int, how: Measure, held: list[int]
@@ -158,7 +158,8 @@ class Similarity:
         order = np.lexsort(keys.T[held]) if held else np.arange(len(keys))
         changes = np.flatnonzero(np.diff(keys[order][:, held], axis=0).any(axis=1)) + 1
         groups = np.split(order, changes)
-        sample = self.candidates(how, {column: int(keys[:1, column].sum()) for column in held})
+        embedding = self.embedding(how.centred)
+        sample = Candidates(embedding, dict.fromkeys(held, 0))
         sample.require_feasible(len(keys), len(groups))
         k, width = min(int(k), sample.count), 0
         with self.group.agreed():
@@ -166,7 +167,7 @@ class Similarity:
             memory.require(self.group, needed, f"finding {k:,} neighbours of {len(keys):,} keys")
         best, merits = np.full((len(keys), k, keys.shape[1]), -1), np.full((len(keys), k), -np.inf)
         for rows in groups if len(keys) else []:
-            candidates = self.candidates(how, {column: int(keys[rows[0], column]) for column in held})
+            candidates = self._candidates(embedding, {column: int(keys[rows[0], column]) for column in held})
             with threads.using(self.group.cores):
                 found = candidates.search(vectors.at(rows), how, k + 1)
             found = found.at(np.flatnonzero((found.keys != keys[rows[found.queries]]).any(axis=1)))
@@ -176,7 +177,7 @@ class Similarity:
             width = max(width, place.max(initial=-1) + 1)
         # Tied merits may differ in their last bits, in either direction.
         merits = np.minimum.accumulate(merits[:, :width], axis=1)
-        return best[:, :width], how.scores(merits, sample.embedding.exponent)
+        return best[:, :width], how.scores(merits, embedding.exponent)
 
 
 def _zeros(*parts: Vectors) -> int:

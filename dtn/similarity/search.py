@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice, product
 
 import numpy as np
 
@@ -31,15 +32,29 @@ class Candidates:
     def __init__(self, embedding: Embedding, held: Mapping[int, int]) -> None:
         self.embedding, self.held, self.group = embedding, held, embedding.group
         counts = [core.count(held) for core in embedding.fixed]
-        self.count, self.inner = math.prod(counts), counts.index(max(counts))
+        self.order = sorted(range(len(counts)), key=counts.__getitem__)  # the longest core is last
+        self.counts, self.count = [counts[k] for k in self.order], math.prod(counts)
         self.key_length = sum(len(core.columns) for core in embedding.fixed)
         self._indexes: list[NormIndex] | None = None
 
+    def _block_shape(self, counts: list[int]) -> list[int]:
+        """How many rows of each core a block takes, so that none of its arrays is large. Not collective."""
+        embedding, entities = self.embedding, BATCH_ENTRIES // self.embedding.length
+        allowed = max(2 * BATCH_ENTRIES, embedding.grid_plan(self.order, [1] * len(counts)).largest)
+        while True:
+            shape: list[int] = []
+            for count in reversed(counts):
+                shape.insert(0, max(1, min(count, entities // math.prod(shape))))
+            if embedding.grid_plan(self.order, shape).largest <= allowed:
+                return shape
+            entities //= 2
+
     def require_feasible(self, queries: int, searches: int = 1) -> None:
         """Refuse `searches` searches, of `queries` queries in all, if they could not finish."""
-        length, width = self.embedding.length, math.prod(self.embedding.fixed[self.inner].row_shape)
+        shape, length = self._block_shape(self.counts), self.embedding.length
+        making = self.embedding.grid_plan(self.order, shape).work // math.prod(shape)
         # Handling a candidate takes as long as 400 multiplications; screening runs in float32, at full speed.
-        work = self.count * (searches * (400 + length * width) + queries * (8 + length) // 4)
+        work = self.count * (searches * (400 + making) + queries * (8 + length) // 4)
         if work > WORK_PER_CORE * (cores := self.group.sum(self.group.cores)):
             raise InputError(
                 f"a search of {self.count:,} candidates is too large (queries: {queries:,}, cores: {cores}); "
@@ -48,29 +63,19 @@ class Candidates:
 
     @cached_property
     def _choices(self) -> list[Choices]:
-        return [core.choices(self.held, k != self.inner) for k, core in enumerate(self.embedding.fixed)]
+        return [self.embedding.fixed[k].choices(self.held, whole=k != self.order[-1]) for k in self.order]
 
     def _blocks(self, lane: int, lanes: int) -> Iterator[Block]:
         """One thread's share of this process's candidates. Not collective."""
-        embedding, choices = self.embedding, self._choices
-        sizes = [1 if k == self.inner else len(part.rows) for k, part in enumerate(choices)]
-        inner, outer = choices[self.inner], math.prod(sizes)
-        rows = max(1, BATCH_ENTRIES // max(embedding.length, math.prod(inner.rows.shape[1:])))
-        spans = threads.spans(len(inner.rows), rows)
-        step = max(
-            1, min(rows // max(1, spans[-1].stop - spans[-1].start), BATCH_ENTRIES // embedding.widest)
-        )
-        for number in range(lane, -(-outer // step) * len(spans) if len(inner.rows) else 0, lanes):
-            start, span = number // len(spans) * step, spans[number % len(spans)]
-            picks: list = list(np.unravel_index(np.arange(start, min(outer, start + step)), sizes))
-            keys = np.empty((len(picks[0]), span.stop - span.start, self.key_length), np.int64)
-            picks[self.inner] = span
-            for part, pick in zip(choices, picks, strict=True):
+        choices, counts = self._choices, [len(part.rows) for part in self._choices]
+        spans = map(threads.spans, counts, self._block_shape(counts))
+        for picks in islice(product(*spans), lane, None, lanes) if all(counts) else ():
+            rows = [part.rows[pick] for part, pick in zip(choices, picks, strict=True)]
+            keys = np.empty((*map(len, rows), self.key_length), np.int64)
+            for axis, (part, pick) in enumerate(zip(choices, picks, strict=True)):
                 for column, positions in zip(part.columns, part.positions[pick].T, strict=True):
-                    keys[:, :, column] = positions if part is inner else positions[:, None]
-            vectors = embedding.grid(
-                [part.rows[pick] for part, pick in zip(choices, picks, strict=True)], self.inner
-            )
+                    keys[..., column] = positions.reshape(-1, *[1] * (len(rows) - 1 - axis))
+            vectors = self.embedding.grid(self.order, rows)
             block = Block(keys.reshape(-1, self.key_length), vectors)
             if not vectors.live.all():
                 live = np.flatnonzero(vectors.live)

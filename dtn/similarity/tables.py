@@ -16,6 +16,7 @@ from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
 from dtn.similarity.embedding import Embedding, Vectors
 from dtn.similarity.queries import Modes, Similarity
+from dtn.similarity.search import Candidates
 
 MOST_EXPORTED = 10**11  # numbers in a table of embeddings
 
@@ -80,7 +81,7 @@ def neighbours(
     embedding, count = similarity.embedding(how.centred), math.prod(map(len, occupied))
     batch = max(1, min(BATCH_ENTRIES // max(1, k), 8 * BATCH_ENTRIES // embedding.length))
     searches = count // batch + math.prod(len(occupied[column]) for column in held)
-    similarity.candidates(how, dict.fromkeys(held, 0)).require_feasible(count, searches)
+    Candidates(embedding, dict.fromkeys(held, 0)).require_feasible(count, searches)
     for keys, vectors in _entities(embedding, occupied, held, batch):
         best, scores = similarity.nearest(keys, vectors, k, how, held)
         query, place = np.nonzero(best[:, :, 0] >= 0)
