@@ -1,16 +1,17 @@
 """From a table to a tensor: some columns become modes, and the rows are counted or give values."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io import arrow, sources
 from dtn.io.cells import CellReader, Rows, decoded
-from dtn.io.columns import Batch, Table
+from dtn.io.columns import Table
 from dtn.io.delimited import DelimitedTable
 from dtn.io.encoding import Vocabulary, sort_keys, sort_labels
 from dtn.io.frames import FrameTable, ParquetTable
@@ -82,7 +83,7 @@ def _label_axis(group: Group, name: str, entries: Entries, mode: int, met: Any, 
     keys = sort_keys(group, texts, options.day_first)
     labels, positions = sort_labels(group, texts, keys)
     size = int(labels.starts[-1])
-    by_number = np.zeros(len(met), position_type(size))
+    by_number: Array = np.zeros(len(met), position_type(size))
     by_number[used] = positions
     entries.columns[mode] = take(by_number, entries.columns[mode])
     if group.any(arrow.matches(texts, r"^ | $").any()):
@@ -159,33 +160,40 @@ def read_table(group: Group, source: list[Path] | Any, options: Options) -> Spar
     return SparseTensor.from_stream(entries, axes, group)
 
 
-def read_labels(source: Any, axes: Sequence[Axis]) -> list[list[str]]:
-    """For each axis, the label in each row of a table, in order; "" for an empty cell. Not collective.
+def scan_labels(
+    source: Any,
+    axes: Sequence[Axis],
+    consume: Callable[[list[list[str]]], None],
+    day_first: bool | None = None,
+) -> None:
+    """Consume each batch of a table's rows, in order, as a list of labels for each axis. Not collective.
 
-    Times become the labels of their bins. If no mode has a name, the table may lack a header.
+    An empty cell gives "", and a time the label of its bin. If no mode is named, no header is needed.
     """
-    group, modes = (
-        local(),
-        [split_mode(column_of(axis)) if axis.binning else (axis.name, None) for axis in axes],
-    )
+    group = local()
     source = source if sources.is_frame(source) else sources.files(group, source)
     try:
-        table = _open(group, source, [column for column, _ in modes], Options())
+        columns = [split_mode(column_of(axis))[0] if axis.binning else axis.name for axis in axes]
+        table = _open(group, source, columns, Options())
     except InputError:
         if any(axis.name != f"mode{number}" for number, axis in enumerate(axes, 1)):
             raise
         table = _open(group, source, [str(number + 1) for number in range(len(axes))], Options())
-    labels: list[list[str]] = [[] for _ in axes]
 
-    def add(batch: Batch) -> None:
-        for held, column in zip(labels, batch.columns, strict=True):
-            held += arrow.without_nulls(arrow.to_texts(decoded(column))).to_pylist()
+    def labels(axis: Axis, column: Any) -> list[str]:
+        texts = arrow.without_nulls(arrow.to_texts(decoded(column))).to_pylist()
+        if axis.binning is None:
+            return texts
+        return [
+            found or text
+            for found, text in zip(bin_labels(texts, axis.binning, day_first), texts, strict=True)
+        ]
 
-    table.scan(group, lambda batch: batch, add)
-    for mode, (_, binning) in enumerate(modes):
-        if binning:
-            labels[mode] = [
-                found or text
-                for found, text in zip(bin_labels(labels[mode], binning), labels[mode], strict=True)
-            ]
-    return labels
+    table.scan(group, lambda batch: list(map(labels, axes, batch.columns)), consume)
+
+
+def read_labels(source: Any, axes: Sequence[Axis]) -> list[list[str]]:
+    """All that `scan_labels` finds."""
+    batches: list[list[list[str]]] = []
+    scan_labels(source, axes, batches.append)
+    return [[label for batch in batches for label in batch[mode]] for mode in range(len(axes))]

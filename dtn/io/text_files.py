@@ -204,21 +204,22 @@ def _blocks(files: Sequence[TextFile], first: tuple[int, int], last: tuple[int, 
 
 def in_rounds(items: Iterator[Any], parse: Callable[[Any], T], consume: Callable[[T], None]) -> None:
     """Consume `parse(item)` for each item in order, while other threads parse the items that follow."""
-    parsed: list[T] = []
+    if (count := threads.count()) == 1:
+        for item in items:
+            consume(parse(item))
+        return
 
-    def fetch(results: list[T]) -> list[Any]:
+    def consume_and_fetch(results: list[T]) -> list[Any]:
         for result in results:
             consume(result)
-        return list(islice(items, 1 if threads.count() == 1 else 4 * threads.count()))
+        return list(islice(items, 3 * count))
 
-    waiting = fetch([])
+    parsed: list[T] = []
+    waiting = consume_and_fetch([])
     while waiting or parsed:
-        if threads.count() == 1:
-            waiting = fetch([parse(item) for item in waiting])
-        else:
-            jobs = [partial(fetch, parsed), *(partial(parse, item) for item in waiting)]
-            done: list[Any] = threads.each(lambda job: job(), jobs)
-            waiting, parsed = done[0], done[1:]
+        jobs = [partial(consume_and_fetch, parsed), *(partial(parse, item) for item in waiting)]
+        done: list[Any] = threads.each(lambda job: job(), jobs)
+        waiting, parsed = done[0], done[1:]
 
 
 def for_each_block(

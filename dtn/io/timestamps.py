@@ -199,10 +199,10 @@ def column_of(axis: Axis) -> str:
     return f"{axis.name}:{axis.binning}"
 
 
-def bin_labels(texts: Sequence[str], binning: str) -> list[str | None]:
+def bin_labels(texts: Sequence[str], binning: str, day_first: bool | None = None) -> list[str | None]:
     """The label of each timestamp's bin, or None. A label of the binning is its own."""
     rule, column = Binning(binning), arrow.from_texts(texts)
-    seconds = Calendar.of(column).seconds(column)
+    seconds = Calendar.of(column, day_first).seconds(column)
     bins, rows = np.unique(rule.bins(np.nan_to_num(seconds)), return_inverse=True)
     labels = np.where(np.isnan(seconds), None, np.array(rule.labels(bins), object)[rows])  # type: ignore[call-overload]
     if rule.part or rule.months:  # labels such as 7 and 2013 would pass for seconds

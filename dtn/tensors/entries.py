@@ -1,9 +1,13 @@
 """Entries as they stream in. Repeats are combined on the way, so memory follows the nonzeros."""
 
+import math
+import mmap
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dtn.arrays import Array
 from dtn.errors import unknown
@@ -13,7 +17,7 @@ from dtn.parallel.routing import Route, fingerprints, part_of
 from dtn.tensors.ordering import ascends, run_starts, sorting_order, take
 
 REPEATS = ("sum", "mean", "last")
-LOOSE_ENTRIES = 1 << 22  # held before repeats are first looked for
+LOOSE_ENTRIES = 1 << 21  # held before repeats are first looked for
 
 
 def position_type(size: int) -> type:
@@ -42,13 +46,14 @@ class Entries:
         self.tidy = True  # in order, with no repeats
         self._limit = LOOSE_ENTRIES
 
-    def _arrays(self) -> list[Array]:
-        return [*self.columns, self.values, *([] if self.notes is None else [self.notes])]
-
     def reserve(self, capacity: int) -> None:
         """Make room for so many entries. Room that is never written to takes no memory."""
         if capacity > len(self.values):
             self._replace(lambda array: _lengthened(array[: self.count], capacity, array.dtype))
+
+    def trim(self) -> None:
+        """After this the arrays hold exactly the entries."""
+        self._replace(lambda array: array[: self.count])
 
     def _replace(self, change: Callable[[Array], Array]) -> None:
         """Change one array at a time, so that only one is ever held twice."""
@@ -62,11 +67,10 @@ class Entries:
         """Copy in entries with nonnegative positions. `batch` orders them among all processes' entries."""
         start, stop = self.count, self.count + len(values)
         if stop > len(self.values):
-            self.reserve(max(stop, 2 * len(self.values)))
+            self.reserve(max(stop, 2 * len(self.values), self._limit * 5 // 4 if start else 0))
         for mode, column in enumerate(columns):
-            held = self.columns[mode]
-            if not np.can_cast(column.dtype, held.dtype) and int(column.max(initial=0)) >= 2**32:
-                self.columns[mode] = _lengthened(held[:start], len(held), np.dtype(np.int64))
+            if column.itemsize > self.columns[mode].itemsize and int(column.max(initial=0)) >= 2**32:
+                self.columns[mode] = _lengthened(self.columns[mode][:start], len(self.values), np.int64)
             self.columns[mode][start:stop] = column
         self.values[start:stop] = values
         if self.notes is not None:
@@ -79,34 +83,50 @@ class Entries:
             before = self.count
             self._combine()
             # Where repeats are rare, sorting often would gain little memory.
-            self._limit = max(self._limit, self.count * (2 if self.count < 0.75 * before else 4))
-
-    def trim(self) -> None:
-        """Give back the spare room, after which the arrays hold exactly the entries."""
-        for array in self._arrays():
-            if len(array) != self.count:
-                array.resize(self.count, refcheck=False)
+            self._limit = max(self._limit, self.count * (2 if self.count < 0.75 * before else 8))
 
     def _combine(self) -> None:
         self.trim()
-        order = sorting_order(self.columns)
-        self._replace(lambda array: take(array, order))
-        order = np.empty(0)
-        self.tidy = True
-        differs = run_starts(self.columns)
-        if differs.all():
+        grid = [int(column.max(initial=0)) + 1 for column in self.columns]
+        self._combine_in_grid(grid) if math.prod(grid) <= self.count else self._combine_by_sorting()
+        self.count, self.tidy = len(self.values), True
+
+    def _combine_in_grid(self, grid: list[int]) -> None:
+        """There are few enough cells to mark those in use."""
+        cells = np.zeros(self.count, np.int64)
+        for span in threads.spans(self.count, 1 << 16):
+            for column, size in zip(self.columns, grid, strict=True):
+                cells[span] *= size
+                cells[span] += column[span]
+        used = np.zeros(math.prod(grid), bool)
+        used[cells] = True
+        distinct = np.unravel_index(np.flatnonzero(used), grid)
+        self.columns = [new.astype(old.dtype) for new, old in zip(distinct, self.columns, strict=True)]
+        places = cells if used.all() else take(np.cumsum(used) - 1, cells)
+        self.values, self.notes = self._merged(self.values, self.notes, places)
+
+    def _combine_by_sorting(self) -> None:
+        self._replace(partial(take, rows=sorting_order(self.columns)))
+        first = run_starts(self.columns)
+        if first.all():
             return
-        starts = np.flatnonzero(differs)
-        for mode in range(len(self.columns)):
-            self.columns[mode] = self.columns[mode][starts]
-        self.count = len(starts)
-        with np.errstate(over="ignore", invalid="ignore"):  # a fit refuses what is not finite, by name
-            if self.repeats == "sum":
-                self.values = np.add.reduceat(self.values, starts)
-            elif self.repeats == "last" and self.notes is not None:
-                self.values, self.notes = _latest(self.values, self.notes, starts)
-            else:
-                self.values, self.notes = _tallied(self.values, self.notes, starts)
+        repeated = ~(first & np.append(first[1:], True))
+        notes = None if self.notes is None else self.notes[repeated]
+        values, notes = self._merged(self.values[repeated], notes, np.cumsum(first[repeated]) - 1)
+        self._replace(lambda array: array[first])
+        repeated = repeated[first]
+        self.values[repeated] = values
+        if notes is not None:
+            self.notes = np.ones(len(self.values), np.int64) if self.notes is None else self.notes
+            self.notes[repeated] = notes
+
+    def _merged(self, values: Array, notes: Array | None, places: Array) -> tuple[Array, Array | None]:
+        """One value and note for each place."""
+        if self.repeats == "last" and notes is not None:
+            return _latest(values, notes, places)
+        if self.repeats == "sum" or (notes is None and places.max() + 1 == len(places)):
+            return np.bincount(places, values), None
+        return _tallied(values, notes, places)
 
     def settle(self, group: Group) -> None:
         """Sort, and combine repeats across processes. Every process makes this call."""
@@ -141,27 +161,34 @@ class Entries:
         return np.where(notes < 0, np.nan, means if self.repeats == "mean" else self.values), means
 
 
-def _lengthened(array: Array, length: int, dtype: np.dtype) -> Array:
-    longer = np.empty(length, dtype)
+def _lengthened(array: Array, length: int, dtype: DTypeLike) -> Array:
+    """NumPy would ask for huge pages, which a virtual machine can take longer to supply than we to fill."""
+    size = length * np.dtype(dtype).itemsize
+    longer = (
+        np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype) if size >> 22 else np.empty(length, dtype)
+    )
     longer[: len(array)] = array
     return longer
 
 
-def _latest(values: Array, batches: Array, starts: Array) -> tuple[Array, Array]:
-    """The last value of the latest batch in each run, and that batch."""
-    latest = np.maximum.reduceat(batches, starts)
-    rows = np.flatnonzero(batches == np.repeat(latest, np.diff(starts, append=len(values))))
-    return values[rows[np.searchsorted(rows, np.append(starts[1:], len(values))) - 1]], latest
+def _latest(values: Array, batches: Array, places: Array) -> tuple[Array, Array]:
+    """For each place, the last value of the latest batch, and that batch."""
+    latest, last = (np.zeros(places.max() + 1, np.int64) for _ in range(2))
+    np.maximum.at(latest, places, batches)
+    rows = np.flatnonzero(batches == latest[places])
+    np.maximum.at(last, places[rows], rows)
+    return values[last], latest
 
 
-def _tallied(values: Array, notes: Array | None, starts: Array) -> tuple[Array, Array]:
-    """The sum of the numbers in each run, and its note."""
+def _tallied(values: Array, notes: Array | None, places: Array) -> tuple[Array, Array]:
+    """For each place, the sum of the numbers, and its note."""
     nan = np.isnan(values)
+    spoilt = places[nan if notes is None else nan | (notes < 0)]
     values[nan] = 0
-    counts = np.add.reduceat(~nan if notes is None else np.abs(notes) * ~nan, starts, dtype=np.int64)
-    spoilt = np.logical_or.reduceat(nan if notes is None else nan | (notes < 0), starts)
-    sums = np.add.reduceat(values, starts)
+    sums = np.bincount(places, values)
+    counts = np.bincount(places, None if notes is None else np.abs(notes)).astype(np.int64, copy=False)
+    np.subtract.at(counts, places[nan], 1)
     counts[spoilt] *= -1
-    sums[counts == 0] = np.nan
-    counts[counts == 0] = 1
+    only_nan = spoilt[counts[spoilt] == 0]
+    sums[only_nan], counts[only_nan] = np.nan, 1
     return sums, counts
