@@ -90,7 +90,7 @@ class Copy:
     def has_long_fibers(self) -> bool:
         if len(self.values) < LARGE or len(self.ids) < 2:
             return False
-        at = np.arange(1, len(self.values), len(self.values) // 4099)
+        at = np.arange(1, len(self.values), 1 + len(self.values) // 4099)
         return bool(np.any([ids[at] != ids[at - 1] for ids in self.ids[:-1]], axis=0).mean() < 1 / 6)
 
     def pieces(self, most: int) -> list[tuple[slice, Array]]:
