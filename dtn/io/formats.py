@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dtn.errors import InputError
 from dtn.io import splatt
+from dtn.io.label_files import labelled
 from dtn.io.text_files import TextFile
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike
@@ -82,7 +83,7 @@ def blaming(path: PathLike) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # zipfile, zlib, NumPy, SciPy and h5py share no narrower class
-        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error) or "it ends early"
         raise InputError(f"{path} is damaged or cut off: {reason}") from error
 
 
@@ -97,4 +98,6 @@ def read_file(path: PathLike, group: Group, repeats: str | None = None) -> Spars
             module = "native"
         part = import_module(f"dtn.io.{module}").read(path, name, group)
     x = part.tensor(group, repeats)
+    if module != "native":
+        x.axes = tuple(labelled(group, path, x.axes, may_grow=False, exact=True))
     return x

@@ -1,90 +1,78 @@
 """MATLAB's .mat files, with plain arrays or the Tensor Toolbox's objects. Labels count from 1."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse
 
 from dtn.errors import InputError
-from dtn.io.parts import Part, checked_entries, chosen, own_block, sizes_of
+from dtn.io.mat5 import Sparse, Unreadable, variables
+from dtn.io.parts import Part, checked_entries, chosen, own_block, rows_at, sizes_of
 from dtn.io.sinks import Sink
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import plain_axes
-
-
-def fields(value: Any) -> dict[str, Any]:
-    """Those of an object or a structure; none for anything else."""
-    names = value.dtype.names if isinstance(value, np.ndarray) and value.size == 1 else None
-    return {name: value[name].item() for name in names or ()}
+from dtn.tensors.blocks import is_on_disk
 
 
 def _could_be_tensor(value: Any) -> bool:
-    if scipy.sparse.issparse(value):
-        return True
-    if parts := fields(value):
-        return bool({"subs", "data", "u"} & set(parts))
-    return value.dtype.kind in "biufc" and sum(size > 1 for size in value.shape) > 1
+    if isinstance(value, dict):
+        return is_model(value) or set(value) >= {"subs", "vals", "size"} or set(value) >= {"data", "size"}
+    if isinstance(value, np.ndarray):
+        return sum(size > 1 for size in value.shape) > 1
+    return isinstance(value, Sparse | Unreadable)
 
 
 def variable(path: Path, name: str | None, group: Group) -> Any:
-    """The named variable, or the only one that could be a tensor or a model. Every process loads it whole."""
-    if scipy.io.matlab.matfile_version(str(path))[0] > 1:
-        raise InputError(
-            "it is in MATLAB's version 7.3 format; save it with -v7, or a dense array with h5write"
-        )
-    listed = {key: (shape, kind) for key, shape, kind in scipy.io.whosmat(path) if name in (None, key)}
-    entries = sum(math.prod(shape) for shape, kind in listed.values() if kind not in ("sparse", "logical"))
-    memory.require(group, max(8 * entries, path.stat().st_size), "loading it")
-    variables = scipy.io.loadmat(path, variable_names=list(listed))
-    if name in listed:
-        return variables[name]
-    if name is not None:
-        chosen([key for key, _, _ in scipy.io.whosmat(path)], name)
-    if any(kind == "opaque" for _, kind in listed.values()):
-        raise InputError("it holds an object that only MATLAB can open; save struct(X) in its place")
-    return variables[chosen([key for key in listed if _could_be_tensor(variables[key])], None)]
+    """The named variable, or the only one that could be a tensor or a model."""
+    names, found = [], None
+    for key, value in variables(path, group):
+        if _could_be_tensor(value) or (key == name and isinstance(value, np.ndarray)):
+            names.append(key)
+            found = value if name in (None, key) else found
+    name = chosen(names, name)
+    for value in found.values() if isinstance(found, dict) else [found]:
+        if isinstance(value, Unreadable):
+            raise InputError(f"{name} is {value.reason}")
+    return found
+
+
+def is_model(value: Any) -> bool:
+    return isinstance(value, dict) and "u" in value and ("lambda" in value or "core" in value)
 
 
 def dense_array(value: Any) -> Any:
     """The array of a Toolbox `tensor`, whose trailing sizes of 1 MATLAB drops; or a plain array."""
-    parts = fields(value)
-    return parts["data"].reshape(sizes_of(parts["size"]), order="F") if parts else value
+    return value["data"].reshape(sizes_of(value["size"]), order="F") if isinstance(value, dict) else value
 
 
 def read(path: Path, name: str | None, group: Group) -> Part:
     value = variable(path, name, group)
-    parts = fields(value)
-    if "u" in parts:
+    if is_model(value):
         raise InputError("it holds a model, not a tensor")
-    if scipy.sparse.issparse(value):
-        if value.format == "csc":
-            value.check_format(full_check=True)
-        matrix = value.tocoo()
-        axes, subs, values, base = plain_axes(matrix.shape, 1), np.stack(matrix.coords, 1), matrix.data, 0
-    elif "subs" in parts:
-        axes, subs, values, base = plain_axes(sizes_of(parts["size"]), 1), parts["subs"], parts["vals"], 1
-        subs = subs if subs.size else np.zeros((0, len(axes)))
-    else:
-        part = own_block(dense_array(value), group, 1)
-        part.block = part.block.copy("K") if group.size > 1 else part.block  # lets go of the rest
-        return part
-    if len(subs) != values.size:
-        raise InputError(f"it has {len(subs)} coordinates and {values.size} values")
-    mine = group.share(len(subs))
-    return checked_entries(
-        list(subs[mine.start : mine.stop].T), values.ravel()[mine.start : mine.stop], axes, base
-    )
+    if isinstance(value, Sparse):
+        mine = group.share(nnz := int(value.starts[-1]))
+        span, columns = slice(mine.start, mine.stop), rows_at(value.starts, min(nnz, len(value.rows)), mine)
+        return checked_entries([value.rows[span], columns], value.values[span], plain_axes(value.shape, 1))
+    if isinstance(value, dict) and "subs" in value:
+        axes, subs, values = plain_axes(sizes_of(value["size"]), 1), value["subs"], value["vals"].ravel()
+        subs, mine = subs if subs.size else np.zeros((0, len(axes))), group.share(len(values))
+        if len(subs) != len(values):
+            raise InputError(f"it has {len(subs)} coordinates and {len(values)} values")
+        return checked_entries(list(subs[mine.start : mine.stop].T), values[mine.start : mine.stop], axes, 1)
+    part = own_block(dense_array(value), group, 1)
+    if group.size > 1 and not is_on_disk(part.block):
+        part.block = part.block.copy("K")  # lets go of the other processes' blocks
+    return part
 
 
 def toolbox_object(kind: str, **values: Any) -> Any:
+    from scipy.io.matlab import MatlabObject
+
     record = np.empty((1, 1), [(name, object) for name in values])
     for name, value in values.items():
         record[name][0, 0] = np.array([value], np.float64) if name == "size" else value
-    return scipy.io.matlab.MatlabObject(record, kind)
+    return MatlabObject(record, kind)
 
 
 def require_room(numbers: int, shape: tuple[int, ...], group: Group) -> None:
@@ -96,6 +84,8 @@ def require_room(numbers: int, shape: tuple[int, ...], group: Group) -> None:
 
 
 def save(sink: Sink, name: str, value: Any) -> None:
+    from scipy.io import savemat
+
     with sink.group.agreed():
         if sink.file:
-            scipy.io.savemat(sink.file, {name: value}, do_compression=True)
+            savemat(sink.file, {name: value}, do_compression=True)

@@ -10,7 +10,7 @@ from dtn.arrays import Array, real_array
 from dtn.errors import InputError
 from dtn.io.npy import read_header
 from dtn.io.objects import require_zero_fill
-from dtn.io.parts import Block, Part, Scattered, checked_entries, chosen, sizes_of, whole_numbers
+from dtn.io.parts import Block, Part, Scattered, checked_entries, chosen, rows_at, sizes_of, whole_numbers
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import plain_axes
@@ -98,10 +98,7 @@ def _sparse(path: Path, arrays: dict[str, Member], group: Group) -> Scattered:
 
 def _expanded(arrays: dict[str, Member], shape: list[int], leading: list[int], mine: range) -> list[Array]:
     """The indices of a CSR matrix whose rows run over the `leading` modes, and columns over the rest."""
-    starts = whole_numbers(arrays["indptr"].whole(), "the row pointers")
-    if starts[0] != 0 or starts[-1] != arrays["data"].shape[0] or (starts[1:] < starts[:-1]).any():
-        raise InputError("its row pointers do not match its entries")
-    rows = np.searchsorted(starts, np.arange(mine.start, mine.stop), "right") - 1
+    rows = rows_at(arrays["indptr"].whole(), arrays["data"].shape[0], mine)
     trailing = [mode for mode in range(len(shape)) if mode not in leading]
     found = {}
     for modes, linear in ((leading, rows), (trailing, arrays["indices"].flat(mine))):

@@ -73,6 +73,14 @@ def checked_entries(indices: Sequence[Any], values: Any, axes: Sequence[Axis], b
     return Scattered(columns, values.astype(np.float64), axes)
 
 
+def rows_at(starts: Any, count: int, entries: range) -> Array:
+    """The row of each of these entries of a CSR matrix, which has `count` in all."""
+    starts = whole_numbers(starts, "the pointers to its entries")
+    if starts[0] != 0 or starts[-1] != count or (starts[1:] < starts[:-1]).any():
+        raise InputError("it is damaged: its pointers do not match its entries")
+    return np.searchsorted(starts, np.arange(entries.start, entries.stop), "right") - 1
+
+
 def own_block(array: Any, group: Group, first: int = 0) -> Block:
     """This process's block of an array or an HDF5 data set, whose labels count from `first`."""
     real_array(np.zeros(0, array.dtype), "the values")

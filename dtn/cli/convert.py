@@ -1,0 +1,64 @@
+"""`dtn convert`: a tensor or a model, into another format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dtn
+from dtn.cli import reading
+from dtn.errors import InputError
+from dtn.io import formats, model_files, writers
+from dtn.parallel import launch
+from dtn.parallel.group import Group
+from dtn.storage.atomic import check_output
+
+
+def model_in(paths: Sequence[Path], read: reading.Reader, group: Group) -> Any:
+    """The model that the paths name, or None if they name a tensor. Every process makes this call."""
+    with group.agreed():
+        found = model_files.model_format(paths[0], group) if len(paths) == 1 else None
+    if found and read.given:
+        option = next(iter(read.given)).replace("_", "-")
+        raise InputError(f"{paths[0]} holds a model, to which --{option} does not apply")
+    if found == "native":
+        return dtn.load(paths[0], group)
+    with group.agreed():
+        model = dtn.import_model(paths[0]) if found else None
+    if model is None:
+        return None
+    from dtn.api.models import wrap
+    from dtn.tensors.alignment import on_group
+
+    return wrap(on_group(model.factorization, group))
+
+
+@reading.with_options
+def command(
+    source: Annotated[list[Path], typer.Argument(metavar="IN...", help="A model, or a tensor's files.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The ending of its name gives the format.")],
+    *,
+    read: reading.Reader,
+) -> None:
+    """Write a tensor or a model in another format.
+
+    A tensor: .h5 (dtn's own, which keeps labels and is the fastest to read), .csv, .tsv, .parquet, .npy,
+    .npz, .mat, .bin (SPLATT's), .tns, .txt (the Tensor Toolbox's) or .mtx. The last three may be followed
+    by .gz, .bz2 or .zst.
+
+    A model: .h5, .npz, .mat or .txt (the Toolbox's); a folder or a name that ends in lambda.mat
+    (SPLATT's); or .csv, .tsv or .parquet for the labelled factors.
+    """
+    group = launch.world()
+    if (model := model_in(source, read, group)) is not None:
+        from dtn.api.exchange import outputs_of
+
+        for output in outputs_of(model, out):
+            check_output(output, model_files.source_files(source[0]), group)
+        model.export(out)
+        return
+    writers.suffix_of(out)
+    files = [formats.split_name(path)[0] for path in source]
+    check_output(out, (file for path in files for file in (path, *path.rglob("*"))), group)
+    dtn.write(read(source), out)
