@@ -3,7 +3,9 @@
 A screen allows for its own rounding errors, so it drops nothing that belongs, and the search is exact.
 """
 
+from bisect import bisect_left
 from functools import cached_property
+from operator import neg
 
 import numpy as np
 
@@ -70,22 +72,26 @@ class NormIndex:
         screen = self._screen_by_codes if coded else self._screen_by_products
         for span in threads.spans(len(everyone), _TILE_QUERIES):
             queries = everyone[span]
-            directions, tiles = _directions(ranking.queries.at(span)), self._tiles(ranking, len(queries))
+            directions, tiles = _directions(ranking.queries.at(span)), self._tiles(ranking, queries)
             self._scan(ranking, slice(*tiles[0]), queries)
             done = 1
             while len(some := tiles[done : done + (7 * done - 6 if coded else min(done, 32))]):
                 done += len(some)  # the rounds grow, because the bar rises ever more slowly
                 screen(ranking, queries, directions, some, self._cosines_needed(ranking, queries, some))
 
-    def _tiles(self, ranking: Ranking, queries: int) -> Array:
+    def _tiles(self, ranking: Ranking, queries: Array) -> Array:
         """A short first tile, which sets the bar cheaply, and the others."""
-        total, rows = len(self.order), min(_TILE_ROWS, max(1, TILE_ENTRIES // queries))
-        first = min(total, max(rows // 32, 16 * ranking.count))
-        starts = np.arange(first, total, rows)
-        if ranking.measure.degree < 2:
-            # Long vectors win only inner products. Otherwise a mixed order raises the bar soonest.
-            starts = starts[np.argsort(np.arange(len(starts)) * 0.6180339887 % 1)]
-        return np.vstack([[0, first], np.stack([starts, np.minimum(starts + rows, total)], axis=1)])
+        total, rows = len(self.order), min(_TILE_ROWS, max(1, TILE_ENTRIES // len(queries)))
+        short, first = min(total, max(rows // 32, 16 * ranking.count)), 0
+        longest_win = ranking.measure.degree == 2
+        if not longest_win:  # then a vector about as long as the query is a better guess
+            typical = ranking.queries.norms[queries].mean()
+            first = min(total - short, bisect_left(self.norms, -typical, key=neg))
+        edges = np.r_[0:first:rows, first, first + short : total : rows, total]
+        tiles = np.roll(np.stack([edges[:-1], edges[1:]], axis=1), -len(range(0, first, rows)), axis=0)
+        if not longest_win:  # and a mixed order raises the bar soonest
+            tiles[1:] = tiles[1 + np.argsort(np.arange(len(tiles) - 1) * 0.6180339887 % 1)]
+        return tiles
 
     def _cosines_needed(self, ranking: Ranking, queries: Array, tiles: Array) -> Array:
         """(tiles, queries) cosines, under which no candidate of the tile reaches the query's bar."""
