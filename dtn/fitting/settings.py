@@ -66,6 +66,9 @@ class Settings:
             if self.dtype not in ("float32", "float64", np.float32, np.float64):
                 raise unknown("dtype", self.dtype, ("float32", "float64"))
             self.dtype = np.dtype(self.dtype).name
+        for name in ("nonnegative", "loss", "missing", "fixed", "starts"):
+            if getattr(self, name) not in (getattr(Settings, name), []):
+                raise InputError(f"{name} is not supported")
         if self.parts.sampler is None and self.samples is not None:
             raise InputError(f"the method {self.method!r} is exact, so it takes no samples")
         if self.rank is not None and self.error is not None:
