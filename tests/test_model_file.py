@@ -175,7 +175,8 @@ def test_a_full_disk_is_an_error_everywhere_and_loses_nothing(room, group, share
 def test_a_kill_during_a_write_loses_nothing(tmp_path):
     small_model("cp")[0].save(tmp_path / "m.h5")
     earlier = (tmp_path / "m.h5").read_bytes()
-    script = """import os, signal, numpy as np; from dtn.parallel.launch import local; from dtn.storage import hdf5
+    script = """import os, signal, numpy as np
+from dtn.parallel.launch import local; from dtn.storage import hdf5
 with hdf5.writing('m.h5', local(), 'model') as root:
     root.rows('values', np.ones(1 << 16)); os.kill(os.getpid(), signal.SIGKILL)"""
     assert (

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-from dtn.networks.factorization import Factorization
+from dtn.networks.factorization import Factorization, Record
 from dtn.parallel.memory import format_bytes
 
 KINDS = {"cp": "CP", "tucker": "Tucker", "tt": "Tensor train", "tr": "Tensor ring", "pitf": "PITF"}
@@ -21,7 +21,7 @@ def markup(value: Any) -> str:
 
 
 def facts(model: Factorization, rank: Any) -> dict[str, str]:
-    run = model.run or {}
+    run = model.run or Record()
     found = {
         "Model": f"{KINDS.get(model.kind, model.network.expression)}, rank {rank}",
         "Modes": " × ".join(f"{axis.name} ({axis.size:,})" for axis in model.axes),
@@ -35,7 +35,7 @@ def facts(model: Factorization, rank: Any) -> dict[str, str]:
     if run.get("sweeps") is not None:
         found["Sweeps"] = f"{run['sweeps']} ({str(run.get('stop')).replace('_', ' ')})"
     if run.get("processes"):
-        found["Processes × threads"] = f"{run['processes']} × {run.get('threads')}"
+        found["Processes"] = f"{run['processes']} (threads in each: {run.get('threads')})"
     if run.get("peak_memory"):
         found["Peak memory"] = f"{format_bytes(run['peak_memory'])} on the largest process"
     return found

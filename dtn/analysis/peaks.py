@@ -30,7 +30,7 @@ class Peaks:
         self.bound = min(largest) ** 0.5  # on the size of every entry
 
     def above(self, least: float) -> tuple[Array, Array] | None:
-        """The positions and values of all entries of at least this size; None if they are too hard to find."""
+        """The positions and values of all entries of at least this size; None if that is too much work."""
         model, group = self.model, self.model.group
         rows, keys = {}, {}
         for core, squares in self.squares.items():

@@ -16,7 +16,7 @@ except ImportError:
 
 BLUE, PALE, ORANGE = "#2f6db5", "#a9c4e4", "#d9762b"
 _AS_TEXT = {"parse_math": False, "usetex": False}
-_MAIN_PHASES = ("read", "prepare", "sweeps")
+_MAIN_PHASES = ("read", "prepare", "start", "sweeps", "finish")
 
 
 class Plot(Figure):
@@ -44,7 +44,7 @@ def convergence(run: Mapping[str, Any] | None) -> Plot:
     """The fit after each sweep at which it was evaluated."""
     if not (history := evaluated_sweeps(run)):
         raise InputError("the model has no sweeps to plot")
-    figure, (panel,) = _panels(5.2, 2.8)
+    figure, (panel,) = _panels(4.2, 2.3)
     panel.plot([entry["sweep"] for entry in history], [entry["fit"] for entry in history], color=PALE)
     for name, colour, sampled in (("exact sweep", BLUE, False), ("sampled sweep", ORANGE, True)):
         if points := [(e["sweep"], e["fit"]) for e in history if bool(e.get("samples")) == sampled]:
@@ -61,10 +61,10 @@ def phases(run: Mapping[str, Any] | None) -> Plot:
         raise InputError("the model has no timings to plot")
     names = [name for name in _MAIN_PHASES if name in seconds]
     names += sorted(set(seconds) - set(names), key=lambda name: (-seconds[name], name))
-    figure, (panel,) = _panels(5.2, max(2.8, 0.2 * len(names)))
+    figure, (panel,) = _panels(4.2, max(2.3, 0.2 * len(names)))
     colours = [BLUE if name in _MAIN_PHASES else PALE for name in names]
     bars = panel.barh(range(len(names)), [seconds[name] for name in names], color=colours)
-    panel.bar_label(bars, fmt="{:.3g}", padding=3, fontsize=8)
+    panel.bar_label(bars, fmt="{:.3f}", padding=3, fontsize=8)
     panel.set_yticks(range(len(names)), [printable(name) for name in names], **_AS_TEXT)
     panel.invert_yaxis()
     panel.margins(x=0.15)
@@ -76,7 +76,7 @@ def _draw_line(panel: Any, line: Line) -> None:
     panel.axhline(0, color="0.8", linewidth=0.8)
     panel.plot(line.positions, line.values, color=BLUE, linewidth=1.2, marker="." * (len(line.values) <= 40))
     labels = [printable(label, 20) for label in line.ticks.values()]
-    step = 1 if max(map(len, labels)) <= 10 else len(labels) - 1  # long labels leave room for the ends only
+    step = 1 if max(map(len, labels)) <= 7 else len(labels) - 1  # long labels leave room for the ends only
     panel.set_xticks(list(line.ticks)[::step], labels[::step], **_AS_TEXT)
     if step > 1:
         for label, side in zip(panel.get_xticklabels(), ("left", "right"), strict=True):
@@ -92,7 +92,7 @@ def _draw_bars(panel: Any, loading: Loading) -> None:
 
 def course(line: Line) -> Plot:
     """A component along one ordered mode."""
-    figure, (panel,) = _panels(3.6, 1.5)
+    figure, (panel,) = _panels(3.2, 1.4)
     _draw_line(panel, line)
     return figure
 

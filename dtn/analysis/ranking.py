@@ -17,7 +17,7 @@ def require_count(count: Any, what: str = "top") -> None:
 
 
 def _grades(scores: Array) -> Array:
-    """The scores' leading bits, so that rounding, which differs with the number of processes, breaks no tie."""
+    """The scores' leading bits, so that rounding, which varies with the processes, breaks no tie."""
     fractions, exponents = np.frexp(scores)
     return np.ldexp(np.rint(np.ldexp(fractions, _TIE_BITS)), exponents - _TIE_BITS)
 

@@ -24,8 +24,9 @@ p {{ margin: 4px 0 10px }}
 table {{ border-collapse: collapse }}
 svg {{ max-width: 100%; height: auto }}
 section {{ border-top: 1px solid #d9dee6; padding: 10px 0; break-inside: avoid }}
-.facts th {{ padding-right: 18px; color: #5b6676; font-weight: normal }}
-.row {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(280px, 1fr)); gap: 0 32px }}
+.facts th {{ padding-right: 18px; white-space: nowrap; vertical-align: top;
+             color: #5b6676; font-weight: normal }}
+.row {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(250px, 1fr)); gap: 0 32px }}
 .top {{ width: 100%; table-layout: fixed; font-size: 12.5px; line-height: 1.3 }}
 .top td {{ padding: 0 6px 0 0 }}
 .top td:last-child {{ width: 48px; text-align: right; font-variant-numeric: tabular-nums }}
@@ -57,8 +58,11 @@ def _loading(loading: Loading) -> str:
         f'style="width:{abs(value / loading.values[0]):.1%}"></div></td><td>{value:.3f}</td></tr>'
         for label, value in zip(loading.labels, loading.values, strict=True)
     ]
-    line = _svg(plots.course(loading.line)) if loading.line else ""
-    return f'<div><h4>{markup(loading.mode)}{note}</h4><table class="top">{"".join(rows)}</table>{line}</div>'
+    mode = markup(loading.mode)
+    top = f'<div><h4>{mode}{note}</h4><table class="top">{"".join(rows)}</table></div>'
+    if loading.line is None:
+        return top
+    return f"{top}<div><h4>{mode} <small>in order</small></h4>{_svg(plots.course(loading.line))}</div>"
 
 
 def _component(component: Component) -> str:

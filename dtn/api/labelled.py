@@ -8,22 +8,26 @@ import numpy as np
 from dtn.arrays import Array, position_array
 from dtn.errors import InputError, unknown
 from dtn.networks.factorization import Factorization
-from dtn.tensors.axes import Axis
 from dtn.tensors.lookup import find_labels, require_labels
 
 UNKNOWN = ("error", "empty")
 
 
-def _intervals(axis: Axis, labels: Sequence[Any]) -> Sequence[Any]:
+def fit_options(model: Factorization) -> dict[str, Any]:
+    """The options with which the model's data was read."""
+    return dict(model.run.get("read") or {}) if model.run else {}
+
+
+def _intervals(model: Factorization, mode: int, labels: Sequence[Any]) -> Sequence[Any]:
     """The labels, with each timestamp that is not itself one replaced. Every process makes this call."""
+    axis = model.axes[mode]
     if axis.binning is None or not len(strangers := np.flatnonzero(find_labels(axis, labels) < 0)):
         return labels
     from dtn.io.timestamps import bin_labels
 
     texts = [str(label) for label in labels]
-    for row, label in zip(
-        strangers, bin_labels([texts[row] for row in strangers], axis.binning), strict=True
-    ):
+    found = bin_labels([texts[row] for row in strangers], axis.binning, fit_options(model).get("day_first"))
+    for row, label in zip(strangers, found, strict=True):
         texts[row] = label or texts[row]
     return texts
 
@@ -32,7 +36,7 @@ def binned(model: Factorization, key: Any) -> Any:
     """{mode: label}, with intervals for timestamps. Every process makes this call."""
     if not isinstance(key, Mapping):
         return key
-    return {mode: _intervals(model.axes[model.mode_number(mode)], [label])[0] for mode, label in key.items()}
+    return {mode: _intervals(model, model.mode_number(mode), [label])[0] for mode, label in key.items()}
 
 
 def _columns(model: Factorization, given: Mapping[Any, Any]) -> list[Sequence[Any]]:
@@ -49,7 +53,7 @@ def _columns(model: Factorization, given: Mapping[Any, Any]) -> list[Sequence[An
 
 
 def values_at(model: Factorization, columns: Sequence[Sequence[Any]], strict: bool) -> Array:
-    """The values at each mode's labels; unless `strict`, NaN at unknown ones. Every process makes this call."""
+    """The values at these labels; unless `strict`, NaN at unknown ones. Every process makes this call."""
     positions = [
         require_labels(axis, labels, model.group) if strict else find_labels(axis, labels)
         for axis, labels in zip(model.axes, columns, strict=True)
@@ -67,7 +71,7 @@ def predict(model: Factorization, coords: Any, strangers: str) -> Array:
     if isinstance(coords, Mapping):
         with model.group.agreed():
             columns = _columns(model, coords)
-        columns = [_intervals(*pair) for pair in zip(model.axes, columns, strict=True)]
+        columns = [_intervals(model, mode, labels) for mode, labels in enumerate(columns)]
     elif hasattr(coords, "columns"):
         from dtn.io.tables import read_labels
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from dtn.api.labelled import fit_options
 from dtn.cli.reading import Reader
 from dtn.io.reading import is_table
 from dtn.io.timestamps import column_of
@@ -11,10 +12,6 @@ from dtn.networks.factorization import Factorization
 
 _FOR_LABELS = ("modes", "na", "skip_bad_rows", "header", "day_first")
 _FOR_VALUES = ("value", "repeats", "transform", "decimal")
-
-
-def fit_options(model: Factorization) -> dict[str, Any]:
-    return dict((model.run or {}).get("read") or {})
 
 
 def read_like_fit(read: Reader, data: Sequence[Path], model: Factorization, only: Sequence[int] = ()) -> Any:

@@ -8,9 +8,8 @@ import numpy as np
 import typer
 
 from dtn import errors
-from dtn.api.labelled import UNKNOWN, values_at
+from dtn.api.labelled import UNKNOWN, fit_options, values_at
 from dtn.api.models import load
-from dtn.cli.data import fit_options
 from dtn.cli.keys import ModelFile
 from dtn.cli.output import Json, print_json
 from dtn.io.table_writer import appending, check_table_output

@@ -88,7 +88,8 @@ def write_axes(parent: Writer, axes: Sequence[Axis]) -> None:
 
 
 def _read_labels(node: Reader, size: int) -> Labels:
-    data, offsets, hashes, hashed = map(node.array, ("text", "offsets", "hashes", "hashed"))
+    data, offsets = node.array("text"), node.array("offsets")
+    hashes, hashed = node.array("hashes", probed=True), node.array("hashed", probed=True)
     expect(offsets.shape == (size + 1,) and hashes.shape == hashed.shape == (size,), "labels are missing")
     expect(data.shape == (offsets[-1],), "the labels' text is cut short")
     return IndexedLabels(data, offsets, hashes, hashed)

@@ -152,8 +152,11 @@ class Reader:
     def record(self, name: str = "record", **options: Any) -> Any:
         return json.loads(self.array(name)[0], **options)
 
-    def array(self, name: str) -> Array:
-        """A small array, checked, in memory; or a large one, read-only, that is read as it is used."""
+    def array(self, name: str, probed: bool = False) -> Array:
+        """A small array, checked, in memory; or a large one, read-only, that is read as it is used.
+
+        If it is only `probed` here and there, the system is told not to read ahead in it.
+        """
         dataset = self.node[name]
         expect(dataset.dtype.kind in "biufS", f"{dataset.name} has the type {dataset.dtype}")
         if not (count := math.prod(dataset.shape)):
@@ -164,6 +167,8 @@ class Reader:
         small = array.nbytes <= SMALL_BYTES
         if (small or self.verify) and "crc32" in dataset.attrs:
             expect(zlib.crc32(_bytes(array)) == dataset.attrs["crc32"], f"{dataset.name} fails its checksum")
+        if probed and not small:
+            self.mapped.madvise(mmap.MADV_RANDOM, offset - offset % mmap.PAGESIZE, array.nbytes)
         return array.copy() if small else array
 
 

@@ -30,9 +30,11 @@ def _misspellings(text: str, alphabet: str) -> list[str]:
 def closest(axis: Axis, text: str) -> list[str]:
     """Up to five labels like `text`. Every process makes this call, with the same text."""
     text = text[: 4 * _LONGEST].encode(errors="replace").decode()
-    step = -(-axis.size // _COMPARED)
-    candidates = sample = axis.labels.texts(np.arange(0, axis.size, step))
-    if step > 1:
+    positions = np.arange(min(axis.size, _COMPARED))
+    if axis.size > _COMPARED:  # ten runs of neighbours, which are quick to read from a file
+        positions += positions * 10 // _COMPARED * ((axis.size - _COMPARED) // 9)
+    candidates = sample = axis.labels.texts(positions)
+    if axis.size > _COMPARED:
         letters = Counter("".join(label[:_LONGEST] for label in sample)).most_common(64)
         variants = _misspellings(text, "".join(letter for letter, _ in letters))
         candidates = [variants[k] for k in np.flatnonzero(axis.labels.positions(variants) >= 0)] or sample
@@ -42,7 +44,8 @@ def closest(axis: Axis, text: str) -> list[str]:
         matcher.set_seq1(label[:_LONGEST].casefold())
         return matcher.ratio()
 
-    return sorted(dict.fromkeys(candidates), key=likeness, reverse=True)[:5]
+    best = sorted(dict.fromkeys(candidates), key=likeness, reverse=True)[:5]
+    return [label for label in best if likeness(label) >= 0.75 * likeness(best[0])]
 
 
 def _unknown_label(axis: Axis, text: str) -> InputError:
