@@ -174,6 +174,7 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         (FILLER + "a,1709258400000,1\n", {"modes": "i,j:1h"}, "line 101: .* milliseconds"),
         (FILLER + "a,1709258400,1\n", {"modes": "i,j:1s"}, "1,709,258,396 intervals"),
         ("i,j,v\na,01/02/2024,1\n", {"modes": "i,j:1d", "skip_bad_rows": True}, "line 2: .*--day-first"),
+        ("i,j,v\na,45306.4,1\n", {"modes": "i,j:1d"}, "spreadsheet's day numbers"),
         ("i;j;v\na;b;1.234\n", {"skip_bad_rows": True}, "line 2: the value '1.234' reads two ways"),
         ('i,j,v\na,b,"1,234"\n', {}, "line 2: the value '1,234' reads two ways"),
         ("Title\ni;k;v\na;b;1\n", {}, "no column 'j'; its columns are i, k, v"),

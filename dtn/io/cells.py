@@ -54,6 +54,9 @@ class CellReader:
         self.blank = arrow.from_texts(["", *(text.strip() for text in options.na)])
         sample = [decoded(c) for c in table.sample()] if options.value or any(binnings) else []
         self.calendars = {m: Calendar.of(sample[m], options.day_first) for m, b in enumerate(binnings) if b}
+        for mode, binning in enumerate(binnings):
+            if binning:
+                binning.refuse_day_numbers(arrow.to_floats(arrow.to_texts(sample[mode].drop_null()))[0])
         self.mark = options.decimal
         if options.value and not self.mark and arrow.is_text(sample[-1].type):
             self.mark = decimals.decimal_mark(sample[-1], table.delimiter)

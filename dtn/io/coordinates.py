@@ -16,7 +16,7 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io.label_files import labelled
 from dtn.io.options import Options, quoted, report_left_out, say
-from dtn.io.text_files import Block, TextFile, for_each_block
+from dtn.io.text_files import HEAD_BYTES, Block, TextFile, for_each_block
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import MAX_ORDER, plain_axes
@@ -61,6 +61,8 @@ def _header(file: TextFile) -> Header | None:
     first, words = next(lines, (None, []))
     stated = _STATED_SHAPE.match(file.head, file.body)
     if first is None and stated is None:
+        if not file.codec and file.size > HEAD_BYTES:
+            raise InputError(f"{file.path} has no entry or header in its first {HEAD_BYTES >> 20} MiB")
         return None
 
     def numbers(count: int, what: str) -> list[int]:
@@ -108,7 +110,7 @@ def _common_header(group: Group, files: Sequence[TextFile], options: Options) ->
     if common.base is not None and options.index_base not in (None, common.base):
         raise InputError(f"the header of {files[0].path} says that indices start at {common.base}")
     nnz = None if common.nnz is None else sum(header.nnz or 0 for _, header in found)
-    if nnz and options.repeats is None:
+    if nnz:
         needed = nnz * (4 * common.order + 8) / group.size
         memory.require(group, needed, f"{files[0].path}, whose header promises {nnz:,} nonzeros,")
     base = options.index_base if common.base is None else common.base

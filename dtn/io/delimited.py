@@ -18,7 +18,7 @@ from dtn.errors import InputError
 from dtn.io import arrow
 from dtn.io.columns import Batch, candidates, choose, is_number
 from dtn.io.options import SKIP_CURE, Options
-from dtn.io.text_files import MAX_LINE_BYTES, NOT_UTF8, Block, TextFile, for_each_block
+from dtn.io.text_files import MAX_LINE_BYTES, Block, TextFile, for_each_block
 from dtn.parallel.group import Group
 
 T = TypeVar("T")
@@ -84,7 +84,9 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{file.path} is a workbook or an archive; save the table as CSV or Parquet")
     if b"\0" in head[:100]:
-        raise InputError(f"{file.path} is in no format that dtn reads: {NOT_UTF8}")
+        raise InputError(
+            f"{file.path} is not UTF-8 text, as it holds zero bytes, nor a format that dtn reads"
+        )
     tops = {
         mark: list(
             islice((row for row in _rows(head, mark, file.body) if not _is_blank(row.cells)), _TOP_ROWS)
@@ -119,7 +121,8 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
         filled = sum(bool(cell.strip()) for cell in cells)
         return found, mark == delimiter, len(cells) == width, 2 * filled > width
 
-    places = [(mark, k) for mark, rows in tops.items() for k in range(len(rows))]
+    marks = [mark for mark in tops if mark != " " or delimiter == " "]  # a title's words are no columns
+    places = [(mark, k) for mark in marks for k in range(len(tops[mark]))]
     file.delimiter, at = max(places, key=merit)
     top, *below = tops[file.delimiter][at:]
     Block(file, top.start, head[top.start : top.stop], 0).require_utf8()

@@ -102,6 +102,8 @@ def _time_axis(group: Group, name: str, entries: Entries, mode: int, binning: st
             f"{name} runs from {start} to {end}, which is {size:,} intervals of {binning}; "
             f"the limit is {MAX_INTERVALS:,}, so choose wider ones"
         )
+    if rule.labels(np.array([first + size - 1]))[0].startswith("1970-01-01"):
+        say(group, f"every {name} falls on 1970-01-01; numbers are read as seconds since then")
     if len(bins):
         bins -= first
     mine = group.share(size)

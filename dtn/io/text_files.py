@@ -21,7 +21,6 @@ T = TypeVar("T")
 BLOCK_BYTES = 1 << 21
 HEAD_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 24
-NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
 _CODECS = {
     rb"\x1f\x8b": "gzip",
@@ -127,7 +126,9 @@ class Block:
         try:
             self.data.isascii() or self.data.decode()
         except UnicodeDecodeError as error:
-            raise self.file.error(self.offset + error.start, NOT_UTF8) from None
+            raise self.file.error(
+                self.offset + error.start, "this is not UTF-8 text; save it as UTF-8"
+            ) from None
 
 
 def _line_start(file: TextFile, offset: int) -> int:

@@ -162,6 +162,17 @@ class Binning:
         """The number of bins, if it does not depend on the data."""
         return len(_PARTS[self.part]) if self.part else None
 
+    def refuse_day_numbers(self, seconds: Array) -> None:
+        """Spreadsheets count days from 1900. Taken as seconds, those would all fall in one day."""
+        seconds = seconds[~np.isnan(seconds)]
+        if not len(seconds) or not 20000 < seconds.min() <= seconds.max() < 80000:
+            return
+        if self.part != "hour" and not 0 < self.seconds < _DAY:
+            raise InputError(
+                f"times such as {seconds[0]:.0f} look like a spreadsheet's day numbers, but numbers are "
+                "read as seconds since 1970; save the column as dates"
+            )
+
     def bins(self, seconds: Array) -> Array:
         seconds = seconds.astype(np.int64)
         if self.seconds:
