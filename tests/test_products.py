@@ -6,7 +6,6 @@ from explicit import NETWORKS, as_function, as_sparse, design_matrix, random_cor
 from hypothesis import given
 
 import dtn
-from dtn.arrays import padded_copy
 from dtn.fitting.scoring import as_fitted
 from dtn.layouts import copies, products, source_of
 from dtn.networks import contraction
@@ -96,8 +95,8 @@ def test_sampled_fibers_and_entries(group, kind):
     for mode in range(4):
         fibers = np.moveaxis(array, mode, -1)
         indices = np.unique(rng.integers(fibers.shape[:3], size=(30, 3)), axis=0)
-        rows = rng.normal(size=(len(indices), 3))
-        found = whole_rows(group, *source.project_fibers(mode, indices, padded_copy(rows)), fibers.shape[3])
+        rows, mine = rng.normal(size=(len(indices), 3)), group.share(len(indices))
+        found = whole_rows(group, *source.project_fibers(mode, indices[mine], rows[mine]), fibers.shape[3])
         assert np.allclose(found[:, :3], fibers[tuple(indices.T)].T @ rows)
     coords = rng.integers(array.shape, size=(50, 4))
     assert np.array_equal(source.entries(coords), array[tuple(coords.T)])
@@ -108,9 +107,7 @@ def test_sampled_fibers_on_threads(monkeypatch):
     array = thinned((4, 3, 9000))
     indices, rows = np.argwhere(np.ones((4, 3))), np.random.default_rng(0).normal(size=(12, 3))
     with threads.using(3):
-        positions, found = source_of(as_sparse(array), [[0], [1], [2]]).project_fibers(
-            2, indices, padded_copy(rows)
-        )
+        positions, found = source_of(as_sparse(array), [[0], [1], [2]]).project_fibers(2, indices, rows)
     assert np.allclose(
         Core(found[:, :3], positions).local_rows(np.arange(9000)), array.reshape(12, -1).T @ rows
     )

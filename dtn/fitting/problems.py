@@ -75,13 +75,9 @@ class SampledProblem(Problem):
         return Gram(self.design.bonds, self.model.network.ranks, [(self.design.bonds, matrix)])
 
     def _project(self, rows: Array) -> Rows:
-        group, width = self.model.group, rows.shape[1]
         dtype = self.model.cores[self.design.cores[0]].values.dtype
-        mine = np.multiply(rows, self.roots, out=np.empty(rows.shape, dtype), casting="same_kind")
-        indices = group.concatenate(self.indices)
-        padded = padded_zeros(len(indices), width, dtype)
-        padded[:, :width] = group.concatenate(mine)
-        return self.source.project_fibers(self.modes[0], indices, padded)
+        weighted = np.multiply(rows, self.roots, out=np.empty(rows.shape, dtype), casting="same_kind")
+        return self.source.project_fibers(self.modes[0], self.indices, weighted)
 
     def right_side(self) -> Rows:
         return self._project(self.rows)

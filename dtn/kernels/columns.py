@@ -6,12 +6,13 @@ NumPy would first widen each 32-bit column to 64 bits, which costs more memory t
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
 from dtn.parallel.routing import mix
 
-_mix = kernel(mix)
+_mix = register_jitable(inline="always")(mix)
 GOLDEN = 0.6180339887498949  # its multiples fill [0, 1) evenly
 
 
@@ -77,4 +78,4 @@ def fill_uniform(positions: Array, seed: Any, width: int, low: float, out: Array
     for i in range(len(positions)):
         row = _mix(np.uint64(positions[i]), seed)
         for r in range(width):
-            out[i, r] = low + (1 - low) * (_mix(row, np.uint64(r)) >> np.uint64(11)) * 2.0**-53
+            out[i, r] = low + (1 - low) * np.int64(_mix(row, np.uint64(r)) >> np.uint64(11)) * 2.0**-53

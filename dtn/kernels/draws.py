@@ -47,8 +47,9 @@ def draw_by_column(matrix: Array, sums: Array, columns: Array, targets: Array, d
 def multiply_rows(matrix: Array, rows: Array, first: bool, out: Array) -> None:
     """Multiply the chosen rows into `out`, or, for the first factor, copy them."""
     for t in range(len(rows)):
+        row = rows[t]
         for r in range(out.shape[1]):
-            out[t, r] = matrix[rows[t], r] if first else out[t, r] * matrix[rows[t], r]
+            out[t, r] = matrix[row, r] * (1.0 if first else out[t, r])
 
 
 @kernel

@@ -8,29 +8,25 @@ from dtn.arrays import Array
 from dtn.kernels.jit import kernel
 from dtn.kernels.registers import value_at
 
+TOGETHER = 32  # searches that take each step side by side, so that their cache misses overlap
+
 
 @kernel
-def narrow(ids: Array, least: Array, most: Array, lows: Array, highs: Array) -> None:
-    """Cut each range, in which `ids` ascends, to its entries from `least` to `most`."""
-    for k in range(len(lows)):
-        low, high = lows[k], highs[k]
-        while low < high:
-            middle = (low + high) >> 1
-            if ids[middle] < least[k]:
-                low = middle + 1
-            else:
-                high = middle
-        lows[k], step = low, 1
-        while low + step < highs[k] and ids[low + step] <= most[k]:  # most fibers are short
-            step *= 2
-        high = min(low + step, highs[k])
-        while low < high:
-            middle = (low + high) >> 1
-            if ids[middle] <= most[k]:
-                low = middle + 1
-            else:
-                high = middle
-        highs[k] = low
+def skip_below(ids: Array, keys: Array, lows: Array, highs: Array) -> None:
+    """Move each range's low end past the ids below its key. The ids ascend within a range."""
+    lengths = np.empty(TOGETHER, np.int64)
+    for first in range(0, len(lows), TOGETHER):
+        count, longest = min(TOGETHER, len(lows) - first), 0
+        for k in range(count):
+            lengths[k] = highs[first + k] - lows[first + k]
+            longest |= lengths[k]
+        while longest:
+            for k in range(count):
+                length, low = lengths[k], lows[first + k]
+                half = length >> 1
+                below = (length > 0) & (ids[np.uint64(min(low + half, len(ids) - 1))] < keys[first + k])
+                lows[first + k], lengths[k] = low + below * (length - half), half
+            longest >>= 1
 
 
 @kernel

@@ -1,32 +1,42 @@
 """Factor rows held in vector registers.
 
-Numba vectorises a loop over the rank, but keeps its accumulator in memory. A `Row` is an LLVM
-vector, so it stays in registers from one nonzero to the next, on whatever vector unit the CPU has.
+Numba vectorises a loop over the rank, but keeps its accumulator in memory. A `Row` is made of
+LLVM vectors, so it stays in registers from one nonzero to the next, on whatever vector unit the CPU has.
 Its width is the length of a tuple, `lanes`, which makes it part of a kernel's compiled signature.
 """
 
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 from dtn.arrays import CACHE_LINE
 
 _INT32 = ir.IntType(32)
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER_LINES = 16 if "+avx512f" in _FEATURES else 6  # of a row, that one pass can keep in registers
 
 
 class Row(types.Type):
+    """One vector for each cache line: LLVM would break a single one of odd width into scalars."""
+
     def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width, self.item_bytes = dtype, width, dtype.bitwidth // 8
+        self.dtype, self.item_bytes = dtype, dtype.bitwidth // 8
+        self.line = min(width, CACHE_LINE // self.item_bytes)
+        self.lines = width // self.line
         super().__init__(f"Row({dtype}, {width})")
 
 
 @register_model(Row)
 class RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: Row) -> None:
-        super().__init__(manager, row, ir.VectorType(manager.lookup(row.dtype).get_value_type(), row.width))
+        line = ir.VectorType(manager.lookup(row.dtype).get_value_type(), row.line)
+        super().__init__(manager, row, ir.ArrayType(line, row.lines))
 
 
 class _Emitter:
@@ -46,29 +56,33 @@ class _Emitter:
         data = self.context.make_array(vector[0])(self.context, self.builder, vector[1]).data
         return vector[0].dtype, self.builder.load(self.builder.gep(data, [self.index(at)]))
 
-    def address(self, matrix: Any, index: Any, column: Any, row: Row) -> Any:
-        builder, array = (
-            self.builder,
-            self.context.make_array(matrix[0])(self.context, self.builder, matrix[1]),
+    def lines(self, value: Any, row: Row) -> list[Any]:
+        """A row's vectors; a number is spread over them."""
+        if isinstance(value[0], Row):
+            return cgutils.unpack_tuple(self.builder, value[1], row.lines)
+        scalar = self.context.cast(self.builder, value[1], value[0], row.dtype)
+        one = self.builder.insert_element(
+            ir.VectorType(scalar.type, row.line)(ir.Undefined), scalar, _INT32(0)
         )
-        first = builder.add(
-            builder.mul(self.index(index), builder.extract_value(array.shape, 1)), self.index(column)
-        )
-        return builder.bitcast(
-            builder.gep(array.data, [first]), self.context.get_value_type(row).as_pointer()
-        )
+        return [self.builder.shuffle_vector(one, one, ir.VectorType(_INT32, row.line)(None))] * row.lines
 
-    def addresses(self, row: Row) -> list[Any]:
+    def addresses(self, matrix: Any, index: Any, column: Any, row: Row) -> list[Any]:
+        """Where each vector of a matrix's row is."""
+        builder = self.builder
+        array = self.context.make_array(matrix[0])(self.context, builder, matrix[1])
+        start = builder.mul(self.index(index), builder.extract_value(array.shape, 1))
+        first = builder.gep(array.data, [builder.add(start, self.index(column))])
+        first = builder.bitcast(first, self.context.get_value_type(row).element.as_pointer())
+        return [builder.gep(first, [_INT32(line)]) for line in range(row.lines)]
+
+    def gathered(self, row: Row) -> list[list[Any]]:
+        """The addresses of `matrices[k][ids[k][at]]`, for each k."""
         matrices, ids, at, column = self.arguments[:4]
         pairs = zip(self.items(matrices), self.items(ids), strict=True)
-        return [self.address(matrix, self.element(vector, at), column, row) for matrix, vector in pairs]
+        return [self.addresses(matrix, self.element(vector, at), column, row) for matrix, vector in pairs]
 
-    def spread(self, value: Any, row: Row) -> Any:
-        if isinstance(value[0], Row):
-            return value[1]
-        scalar = self.context.cast(self.builder, value[1], value[0], row.dtype)
-        one = self.builder.insert_element(self.context.get_value_type(row)(ir.Undefined), scalar, _INT32(0))
-        return self.builder.shuffle_vector(one, one, ir.VectorType(_INT32, row.width)(None))
+    def loaded(self, addresses: list[Any], row: Row) -> list[Any]:
+        return [self.builder.load(address, align=row.item_bytes) for address in addresses]
 
 
 @intrinsic
@@ -84,7 +98,7 @@ def load(_: Any, matrix: Any, index: Any, column: Any, lanes: Any) -> Any:
     def emit(*call: Any) -> Any:
         code = _Emitter(*call)
         matrix, index, column, _ = code.arguments
-        return code.builder.load(code.address(matrix, index, column, row), align=row.item_bytes)
+        return cgutils.pack_array(code.builder, code.loaded(code.addresses(matrix, index, column, row), row))
 
     return row(matrix, index, column, lanes), emit
 
@@ -93,8 +107,11 @@ def load(_: Any, matrix: Any, index: Any, column: Any, lanes: Any) -> Any:
 def store(_: Any, matrix: Any, index: Any, column: Any, row: Any) -> Any:
     def emit(*call: Any) -> None:
         code = _Emitter(*call)
-        matrix, index, column, (_, value) = code.arguments
-        code.builder.store(value, code.address(matrix, index, column, row), align=row.item_bytes)
+        matrix, index, column, value = code.arguments
+        for line, address in zip(
+            code.lines(value, row), code.addresses(matrix, index, column, row), strict=True
+        ):
+            code.builder.store(line, address, align=row.item_bytes)
 
     return types.void(matrix, index, column, row), emit
 
@@ -105,9 +122,11 @@ def fma(_: Any, scale: Any, row: Any, total: Any) -> Any:
 
     def emit(*call: Any) -> Any:
         code = _Emitter(*call)
-        scale, (_, value), (_, total) = code.arguments
-        term = code.builder.fmul(code.spread(scale, row), value, flags=["contract"])
-        return code.builder.fadd(term, total, flags=["contract"])
+        builder, lines = code.builder, zip(*(code.lines(value, row) for value in code.arguments), strict=True)
+        sums = [
+            builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"]) for a, b, c in lines
+        ]
+        return cgutils.pack_array(builder, sums)
 
     return row(scale, row, total), emit
 
@@ -119,10 +138,10 @@ def product(_: Any, matrices: Any, ids: Any, at: Any, column: Any, lanes: Any) -
 
     def emit(*call: Any) -> Any:
         code = _Emitter(*call)
-        total, *rest = (code.builder.load(address, align=row.item_bytes) for address in code.addresses(row))
-        for value in rest:
-            total = code.builder.fmul(total, value)
-        return total
+        rows = [code.loaded(addresses, row) for addresses in code.gathered(row)]
+        return cgutils.pack_array(
+            code.builder, [reduce(code.builder.fmul, line) for line in zip(*rows, strict=True)]
+        )
 
     return row(matrices, ids, at, column, lanes), emit
 
@@ -136,10 +155,8 @@ def prefetch(_: Any, matrices: Any, ids: Any, at: Any, column: Any, lanes: Any) 
         code, raw = _Emitter(*call), ir.IntType(8).as_pointer()
         signature = ir.FunctionType(ir.VoidType(), [raw, _INT32, _INT32, _INT32])
         hint = cgutils.get_or_insert_function(code.builder.module, signature, "llvm.prefetch.p0")
-        for address in code.addresses(row):
-            for offset in range(0, row.width * row.item_bytes, CACHE_LINE):
-                line = code.builder.gep(code.builder.bitcast(address, raw), [_INT32(offset)])
-                code.builder.call(hint, [line, _INT32(0), _INT32(3), _INT32(1)])
+        for address in chain(*code.gathered(row)):
+            code.builder.call(hint, [code.builder.bitcast(address, raw), _INT32(0), _INT32(3), _INT32(1)])
 
     return types.void(matrices, ids, at, column, lanes), emit
 

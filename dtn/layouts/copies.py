@@ -13,7 +13,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.kernels import columns as kernels
-from dtn.kernels.fibers import narrow
+from dtn.kernels.fibers import skip_below
 from dtn.networks.core import find
 from dtn.parallel import threads
 
@@ -120,6 +120,14 @@ class Copy:
         threads.each(search, threads.shares(len(found), 2048))
         hit = highs > lows
         return found[hit], lows[hit], highs[hit]
+
+
+def narrow(ids: Array, least: Array, most: Array, lows: Array, highs: Array) -> None:
+    """Cut each range, in which `ids` ascends, to its entries from `least` to `most`, in place."""
+    skip_below(ids, least, lows, highs)
+    ends = lows.copy()
+    skip_below(ids, most + 1, ends, highs)
+    highs[:] = ends
 
 
 def _is_sorted(columns: Sequence[Array]) -> bool:

@@ -10,7 +10,7 @@ from dtn.arrays import Array, padded_copy
 from dtn.errors import InputError
 from dtn.layouts.halo import Halo
 from dtn.layouts.on_demand import FullSource
-from dtn.layouts.source import cut_bonds, kept_cores
+from dtn.layouts.source import SharedSample, cut_bonds, kept_cores
 from dtn.networks.contraction import Operand, contract, only
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
@@ -116,11 +116,9 @@ class DenseSource(FullSource):
 
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
         others = [m for m in range(len(self.shape)) if m not in self.groups[mode]]
-        inside, halo = (
-            self._inside(self.coords(np.insert(indices, mode, 0, axis=1)), others),
-            self.halos[mode],
-        )
-        partial = self.fiber_sums(mode, indices[inside], rows[inside], halo.touched)
+        sample, halo = SharedSample(self.group, indices, rows), self.halos[mode]
+        inside = np.flatnonzero(self._inside(self.coords(np.insert(sample.indices, mode, 0, axis=1)), others))
+        partial = self.fiber_sums(mode, sample.indices[inside], sample.rows(inside), halo.touched)
         return self.positions[mode], halo.reduce(partial, rows.shape[1])
 
     def entries(self, indices: Array) -> Array:

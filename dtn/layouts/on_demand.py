@@ -9,7 +9,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
-from dtn.layouts.source import Probe, Source
+from dtn.layouts.source import Probe, SharedSample, Source
 from dtn.networks.contraction import product
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
 from dtn.parallel import threads
@@ -86,7 +86,10 @@ class FunctionSource(FullSource):
         return self.x.values_at(coords)
 
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
-        return self.positions[mode], self.fiber_sums(mode, indices, rows, self.positions[mode])
+        sample, positions = SharedSample(self.group, indices, rows), self.positions[mode]
+        return positions, self.fiber_sums(
+            mode, sample.indices, sample.rows(np.arange(len(sample.indices))), positions
+        )
 
     def entries(self, indices: Array) -> Array:
         with self.group.agreed():

@@ -7,12 +7,12 @@ import numpy as np
 
 from dtn.arrays import CACHE_LINE, Array, padded_zeros
 from dtn.kernels import fibers, mttkrp
-from dtn.layouts.copies import Copy
+from dtn.kernels.registers import REGISTER_LINES
+from dtn.layouts.copies import Copy, narrow
 from dtn.networks.contraction import BATCH, Operand, contract, only, plan
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
 
-PANEL_LINES = 8  # cache lines of a row that one pass keeps in registers
 PIECE = 1 << 17  # the fewest nonzeros that are worth a task of their own
 HITS = 1 << 15  # nonzeros of sampled fibers that are listed at a time
 ROOT = "\u0a02"  # the letter that counts a piece's roots
@@ -21,7 +21,7 @@ ROOT = "\u0a02"  # the letter that counts a piece's roots
 def panels(matrix: Array) -> list[tuple[int, tuple[int, ...]]]:
     """Nearly equal runs of a padded matrix's columns, as the kernels take them: (first, lanes)."""
     line = min(matrix.shape[1], CACHE_LINE // matrix.itemsize)
-    spans = threads.spans(matrix.shape[1] // line, PANEL_LINES)
+    spans = threads.spans(matrix.shape[1] // line, REGISTER_LINES)
     return [(span.start * line, (0,) * ((span.stop - span.start) * line)) for span in spans]
 
 
@@ -121,7 +121,7 @@ def spread_fibers(copy: Copy, lows: Array, highs: Array, rows: Array) -> tuple[A
     def work(share: slice) -> None:
         mine = lows.copy(), highs.copy()
         if share.stop - share.start < len(hit):  # each thread has its own rows of `out`
-            fibers.narrow(
+            narrow(
                 leaves, np.full(len(lows), hit[share.start]), np.full(len(lows), hit[share.stop - 1]), *mine
             )
         before = np.cumulative_sum(mine[1] - mine[0], include_initial=True)

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, padded_zeros
+from dtn.kernels.moves import take_rows
 from dtn.networks.contraction import only
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network
 from dtn.parallel.group import Group
+from dtn.parallel.routing import Route
 
 
 def cut_bonds(network: Network, removed: Sequence[int]) -> str:
@@ -39,6 +41,26 @@ class Probe:
 
     coords: Array
     values: Array
+
+
+class SharedSample:
+    """Every process's sampled `indices`. Their design rows stay where they are until they are needed."""
+
+    def __init__(self, group: Group, indices: Array, rows: Array) -> None:
+        counts = group.counts(len(indices))
+        self.group, self.mine, self.ends = group, rows, np.cumsum(counts)
+        self.indices = group.concatenate(indices, counts)
+
+    def rows(self, wanted: Array) -> Array:
+        """The padded rows with these ascending numbers. Every process makes this call."""
+        group, rows = self.group, self.mine
+        if group.size > 1:
+            route = Route(group, np.searchsorted(self.ends, wanted, "right"))
+            rows = route.back(rows[route.send(wanted) - (self.ends[group.process] - len(rows))])
+            wanted = np.arange(len(wanted))
+        padded = padded_zeros(len(wanted), rows.shape[1], rows.dtype)
+        take_rows(np.ascontiguousarray(rows), wanted.astype(np.uint32), padded)
+        return padded
 
 
 class Source(ABC):
@@ -74,7 +96,7 @@ class Source(ABC):
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
         """The sum of fiber(indices[j]) ⊗ rows[j], as (owned positions, padded rows).
 
-        Every process passes the same distinct `indices` (count, other modes) and padded `rows`.
+        Each process passes its share of the distinct `indices` (count, other modes) and of the `rows`.
         Positions that no fiber touches may be left out.
         """
 

@@ -14,7 +14,7 @@ from dtn.arrays import Array
 from dtn.layouts import placement, products
 from dtn.layouts.copies import Copy, distinct, sorted_copies
 from dtn.layouts.halo import Halo, sum_at_owners
-from dtn.layouts.source import Probe, Source, cut_bonds, fit_from, kept_cores
+from dtn.layouts.source import Probe, SharedSample, Source, cut_bonds, fit_from, kept_cores
 from dtn.networks.contraction import Operand
 from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
@@ -113,9 +113,10 @@ class SparseSource(Source):
 
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
         copy, _ = self.rooted((mode + 1) % len(self.groups))
-        found, lows, highs = copy.locate(np.roll(indices, -mode, axis=1))
+        sample = SharedSample(self.group, indices, rows)
+        found, lows, highs = copy.locate(np.roll(sample.indices, -mode, axis=1))
         self.work += int((highs - lows).sum())
-        ids, sums = products.spread_fibers(copy, lows, highs, rows[found])
+        ids, sums = products.spread_fibers(copy, lows, highs, sample.rows(found))
         return sum_at_owners(self.group, copy.touched[mode][ids], sums)
 
     def entries(self, indices: Array) -> Array:

@@ -23,7 +23,12 @@ def find(held: Array, wanted: Array) -> tuple[Array, Array]:
         rows = wanted - (held[0] if len(held) else 0)
         found = (rows >= 0) & (rows < len(held))
         return np.where(found, rows, 0), found
-    rows = np.minimum(np.searchsorted(held, wanted), len(held) - 1)
+    if held[-1] < 32 * len(wanted):  # a table is then cheaper than the searches
+        table = np.zeros(held[-1] + 2, np.int64)
+        table[held] = np.arange(len(held))
+        rows = table.take(wanted, mode="clip")
+    else:
+        rows = np.minimum(np.searchsorted(held, wanted), len(held) - 1)
     return rows, held[rows] == wanted
 
 
@@ -104,7 +109,7 @@ class Core:
             return np.zeros((len(positions), *self.values.shape[1:]), self.values.dtype)
         rows, found = find(self.positions, positions)
         taken = np.asarray(self.values[rows])
-        taken[~found] = 0
+        taken[np.flatnonzero(~found)] = 0
         return taken
 
     def at(self, positions: Array) -> "Core":

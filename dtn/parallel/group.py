@@ -1,5 +1,6 @@
 """Collective operations. One process alone is the same class, with no MPI library behind it."""
 
+import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,12 @@ T = TypeVar("T")
 MESSAGE_BYTES = 1 << 28
 
 
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
 def _pieces(array: Array) -> list[Array]:
-    raw = array.reshape(-1).view(np.uint8)
+    raw = _bytes(array)
     return [raw[at : at + MESSAGE_BYTES] for at in range(0, len(raw), MESSAGE_BYTES)]
 
 
@@ -90,14 +95,13 @@ class Group:
             return array
         counts = self.counts(len(array)) if counts is None else counts
         whole = np.empty((counts.sum(), *array.shape[1:]), array.dtype)
-        parts = _split(whole, counts)
-        parts[self.process][...] = array
-        if 0 < whole.nbytes <= MESSAGE_BYTES:
+        whole[counts[: self.process].sum() :][: len(array)] = array
+        if whole.nbytes <= MESSAGE_BYTES:
             from mpi4py import MPI
 
-            self.comm.Allgatherv(MPI.IN_PLACE, [_pieces(whole)[0], [part.nbytes for part in parts]])
+            self.comm.Allgatherv(MPI.IN_PLACE, [_bytes(whole), counts * (whole.nbytes // max(1, len(whole)))])
         else:
-            for root, part in enumerate(parts):
+            for root, part in enumerate(_split(whole, counts)):
                 for piece in _pieces(part):
                     self.comm.Bcast(piece, root)
         self.received += whole.nbytes - array.nbytes
@@ -116,17 +120,25 @@ class Group:
         """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it."""
         if self.size == 1:
             return array
+        result = np.empty((arriving.sum(), *array.shape[1:]), array.dtype)
+        if self.max(max(array.nbytes, result.nbytes)) <= MESSAGE_BYTES:
+            row = array.itemsize * math.prod(array.shape[1:])
+            self.comm.Alltoallv(
+                [_bytes(np.ascontiguousarray(array)), sent * row], [_bytes(result), arriving * row]
+            )
+        else:
+            self._exchange_in_pieces(_split(np.ascontiguousarray(array), sent), _split(result, arriving))
+        self.received += result.nbytes * int(len(result) - arriving[self.process]) // max(1, len(result))
+        return result
+
+    def _exchange_in_pieces(self, outgoing: list[Array], incoming: list[Array]) -> None:
         from mpi4py import MPI
 
-        result = np.empty((arriving.sum(), *array.shape[1:]), array.dtype)
-        outgoing, incoming = _split(np.ascontiguousarray(array), sent), _split(result, arriving)
         others = [(self.process + step) % self.size for step in range(1, self.size)]
         requests = [self.comm.Irecv(piece, p) for p in others for piece in _pieces(incoming[p])]
         requests += [self.comm.Isend(piece, p) for p in others for piece in _pieces(outgoing[p])]
         incoming[self.process][...] = outgoing[self.process]
         MPI.Request.Waitall(requests)
-        self.received += result.nbytes - incoming[self.process].nbytes
-        return result
 
     def exchange_objects(self, items: Sequence[T]) -> list[T]:
         """Item p goes to process p; item p of the result came from process p."""

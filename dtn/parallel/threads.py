@@ -28,9 +28,11 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 @cache
 def _libraries() -> Any:
-    import numpy  # noqa: F401  (its BLAS must be loaded to be found)
+    import numpy as np
     from threadpoolctl import ThreadpoolController
 
+    # Once it has freed a block this large, glibc stops returning each batch's arrays to the system.
+    np.empty(30 << 20, np.uint8)
     return ThreadpoolController()
 
 

@@ -25,13 +25,19 @@ class Drawn(NamedTuple):
     rows: Array
 
 
-def _returned(route: Route, core: Core, rows: Array) -> Drawn:
+def _returned(route: Route, owners: Array, core: Core, rows: Array) -> Drawn:
+    """Answer the draws that came by a route. Heavy rows are drawn again and again, but travel once."""
     assert core.positions is not None
-    return Drawn(
-        route.back(core.padded[rows]),
-        route.back(core.positions[rows]),
-        np.arange(route.sent.sum(), dtype=np.uint64),
+    group, held = route.group, max(1, len(core.positions))
+    askers = np.repeat(np.arange(group.size), route.arriving)
+    distinct, slots = np.unique(askers * held + rows.astype(np.int64), return_inverse=True)
+    counts = np.bincount(distinct // held, minlength=group.size)
+    arriving = group.transpose(counts)
+    matrix, positions = (
+        group.exchange(a[distinct % held], counts, arriving) for a in (core.matrix, core.positions)
     )
+    places = route.back((slots - (np.cumsum(counts) - counts)[askers]).astype(np.uint32))
+    return Drawn(matrix, positions, (places + (np.cumsum(arriving) - arriving)[owners]).astype(np.uint64))
 
 
 class ColumnSums:
@@ -68,9 +74,9 @@ class ColumnSums:
             return Drawn(self.matrix, core.positions, self._local(columns, rng.random(len(columns))))
         shares = self.before / np.maximum(self.before[:, -1:], 1e-300) + np.arange(len(self.before))[:, None]
         passed = np.searchsorted(shares.ravel(), columns + rng.random(len(columns)) * (1 - 1e-12), "right")
-        route = Route(self.group, passed - columns.astype(np.int64) * self.group.size)
-        asked = route.send(columns)
-        return _returned(route, core, self._local(asked, rng.random(len(asked))))
+        route = Route(self.group, owners := passed - columns.astype(np.int64) * self.group.size)
+        asked = route.send(columns.astype(np.uint32)).astype(np.uint64)
+        return _returned(route, owners, core, self._local(asked, rng.random(len(asked))))
 
 
 class GramTree:
@@ -116,5 +122,5 @@ class GramTree:
             return Drawn(core.padded, core.positions, self._walk(self.grams, vectors, rng, core.padded))
         # A vector with no mass anywhere must still go to a process that has rows.
         last = int(np.argmax(self.top[:, np.cumsum([0, *range(vectors.shape[1], 1, -1)])].sum(axis=1)))
-        route = Route(self.group, self._walk(self.top[: last + 1], vectors, rng, None))
-        return _returned(route, core, self._walk(self.grams, route.send(vectors), rng, core.padded))
+        route = Route(self.group, owners := self._walk(self.top[: last + 1], vectors, rng, None))
+        return _returned(route, owners, core, self._walk(self.grams, route.send(vectors), rng, core.padded))

@@ -89,8 +89,6 @@ class Embedding:
     def __init__(self, model: Factorization, modes: tuple[int, ...], centred: bool) -> None:
         network, cores = model.network, range(len(model.cores))
         self.group, self.centred = model.group, centred
-        # Once it has freed a block this large, glibc stops returning each batch's arrays to the system.
-        np.empty(30 << 20, np.uint8)
         self.fixed = [fixed_core(model, k, modes) for k in cores if set(network.modes(k)) & set(modes)]
         self.shared = [(model.cores[k].values, network.bonds(k)) for k in cores if not network.modes(k)]
         self.slabs = Slabs(self.shared, model.group)
