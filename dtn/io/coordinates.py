@@ -150,14 +150,12 @@ def _parse(block: Block, header: Header, skip_bad_rows: bool) -> tuple[list[Arra
     """The indices as the file has them, the values, and the number of bad lines left out."""
     from dtn.kernels.text import parse_entries
 
-    data = block.data
-    most = len(data) // 2 + 1  # lines; only the room that they use takes memory
+    data, text = block.data, np.frombuffer(block.data, np.uint8)
+    most = np.count_nonzero(text <= ord("\r")) + 1  # no fewer than the lines
     indices, values = np.empty((most, header.order), np.uint64), np.empty(most)
     spill, (spilled, odd) = np.empty(len(data), np.uint8), np.empty((2, most, 2), np.int64)
     bounds = np.uint64(header.base or 0), np.array(_highest(header), np.uint64)
-    rows, spills, odds = parse_entries(
-        np.frombuffer(data, np.uint8), *bounds, indices, values, spill, spilled, odd
-    )
+    rows, spills, odds = parse_entries(text, *bounds, indices, values, spill, spilled, odd)
     odd = odd[:odds]
     if spills:
         from dtn.io import arrow
@@ -183,7 +181,7 @@ def _parse(block: Block, header: Header, skip_bad_rows: bool) -> tuple[list[Arra
     kept = np.delete(np.arange(rows), dropped) if dropped else slice(rows)
     indices = indices[kept]
     narrow = indices.astype(np.uint32 if indices.max(initial=0) < 2**32 else np.int64, order="F")
-    return list(narrow.T), values[kept].copy(), skipped
+    return list(narrow.T), values[kept], skipped
 
 
 def _gather(group: Group, files: Sequence[TextFile], header: Header, options: Options) -> tuple[Entries, int]:
