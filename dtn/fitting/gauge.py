@@ -4,13 +4,17 @@ Then each design matrix is orthonormal too: solves lose no digits, and leverage 
 Every process makes every call.
 """
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.networks.contraction import contract, primed
+from dtn.networks.contraction import contract, primed, without
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.parallel.group import Group
+from dtn.parallel.launch import local
 
 
 def tall_qr(group: Group, rows: Array) -> tuple[Array, Array]:
@@ -34,7 +38,8 @@ def push(model: Factorization, core: int, bond: str, neighbour: int) -> None:
     network, old, other = model.network, model.cores[core], model.cores[neighbour]
     axis = network.stored(core).index(bond)
     values = np.moveaxis(old.values, axis, -1)
-    basis, triangle = tall_qr(model.group, values.reshape(-1, network.ranks[bond]))
+    group = local() if old.positions is None else model.group
+    basis, triangle = tall_qr(group, values.reshape(-1, network.ranks[bond]))
     model.cores[core] = Core(np.moveaxis(basis.reshape(values.shape), -1, axis), old.positions)
     letters = network.stored(neighbour)
     moved = contract(
@@ -43,8 +48,33 @@ def push(model: Factorization, core: int, bond: str, neighbour: int) -> None:
     model.cores[neighbour] = Core(moved, other.positions)
 
 
+def trimmed(model: Factorization, sizes: list[int]) -> Factorization:
+    """The same Tucker model or train, with no bond wider than the other sides of one of its cores."""
+    network = model.network
+    known = network.ranks | dict(zip(network.output, sizes, strict=True))
+    for core, term in enumerate(network.terms):
+        for bond in network.bonds(core):
+            if (most := math.prod(known[letter] for letter in without(term, bond))) < network.ranks[bond]:
+                ends = [number for number, other in enumerate(network.terms) if bond in other]
+                push(model, core, bond, sum(ends) - core)
+                for end in ends:
+                    values = model.cores[end].values.take(range(most), network.stored(end).index(bond))
+                    model.cores[end] = Core(values, model.cores[end].positions)
+                return trimmed(
+                    replace(model, network=replace(network, ranks=network.ranks | {bond: most})), sizes
+                )
+    if model.kind == "tucker":
+        before_sweep(model)
+    return model
+
+
 def before_sweep(model: Factorization) -> None:
-    if model.kind == "tt":
+    if model.kind == "tucker":
+        for core in range(1, len(model.cores)):
+            rank = model.network.width(core)
+            if np.abs(model.cores[core].gram(model.group, rank) - np.eye(rank)).max() > 1e-13:
+                push(model, core, model.network.bonds(core), 0)
+    elif model.kind == "tt":
         for core in range(len(model.cores) - 1, 0, -1):
             push(model, core, model.network.bonds(core)[0], core - 1)
 

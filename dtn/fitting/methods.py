@@ -1,10 +1,29 @@
 """Every method, as a row that names its parts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from dtn.errors import InputError, unknown
+from dtn.fitting import svd
+from dtn.fitting.hooi import OrthogonalIteration
 from dtn.fitting.updates import LeastSquares
+from dtn.layouts import Source
+from dtn.networks.core import Core
 from dtn.sampling import Sampler, leverage
+from dtn.sampling.estimated import estimated
+from dtn.sampling.hybrid import hybrid
+
+# Each option that changes the objective or the start, with the value that leaves it off.
+OFF: dict[str, Any] = {
+    "nonnegative": False,
+    "loss": "squared",
+    "missing": False,
+    "fixed": False,
+    "ridge": False,
+    "starts": 1,
+}
+CONSTRAINTS = ("nonnegative", "loss", "missing", "fixed")
 
 
 @dataclass(frozen=True)
@@ -15,6 +34,10 @@ class Method:
     update: type[LeastSquares] = LeastSquares
     adaptive: bool = False  # it chooses, sweep by sweep, between sampling and not
     samples_factors: bool = True  # False: only a core with no data mode is sampled
+    direct: Callable[[Source, svd.Wanted], list[Core]] | None = None  # in place of any sweeps
+    compresses: bool = False  # it sweeps over the tensor projected on a randomized basis of each mode
+    ridge: float = 0.0  # by default, for a tensor of norm 1
+    refuses: tuple[str, ...] = ()  # options that it cannot honour
 
 
 METHODS = {
@@ -24,12 +47,21 @@ METHODS = {
     "product": Method(sampler=leverage.product),
     "cp-als": Method("cp", start="random"),
     "spals": Method("cp", leverage.product),
+    "cp-arls-lev": Method("cp", hybrid),
+    "cp-als-es": Method("cp", estimated),
     "tns-cp": Method("cp", leverage.tree),
     "sts-cp": Method("cp", leverage.tree),
     "tr-als": Method("tr", start="random"),
+    "rtr-als": Method("tr", start="random", compresses=True, refuses=CONSTRAINTS),
+    "tr-svd": Method("tr", direct=svd.ring_svd, refuses=(*OFF,)),
+    "tr-svd-rand": Method("tr", direct=svd.randomized_ring_svd, refuses=(*OFF,)),
     "tr-als-sampled": Method("tr", leverage.product),
+    "tr-als-es": Method("tr", estimated),
     "tns-tr": Method("tr", leverage.tree),
-    "kronecker-ridge": Method("tucker", leverage.leverage, samples_factors=False),
+    "hosvd": Method("tucker", direct=svd.hosvd, refuses=(*OFF,)),
+    "hooi": Method("tucker", start="svd", update=OrthogonalIteration, refuses=(*CONSTRAINTS, "ridge")),
+    "kronecker-ridge": Method("tucker", leverage.leverage, samples_factors=False, ridge=1e-6),
+    "tt-svd": Method("tt", direct=svd.ring_svd, refuses=(*OFF,)),
 }
 SAMPLERS: dict[str, Sampler] = {
     "leverage": leverage.leverage,
@@ -44,3 +76,19 @@ def method_named(name: str, model: str) -> Method:
     if (method := METHODS[name]).model not in (None, model):
         raise InputError(f"the method {name!r} fits the model {method.model!r}, not {model!r}")
     return method
+
+
+def require_honoured(settings: Any) -> None:
+    """Refuse the options of a `Settings` that its method, or its error bound, would have to ignore."""
+    name, method = settings.method, settings.parts
+    given = [option for option, off in OFF.items() if (getattr(settings, option) or False) != off]
+    if refused := [option for option in given if option in method.refuses]:
+        raise InputError(f"the method {name!r} cannot honour {refused[0]}; use the method 'auto'")
+    if settings.error is None:
+        return
+    if settings.model not in ("tucker", "tt"):
+        raise InputError(f"only 'tucker' and 'tt' take an error bound; give a rank for {settings.model!r}")
+    if method.sampler and not method.adaptive:
+        raise InputError(f"the method {name!r} samples, so it cannot keep to an error bound; give a rank")
+    if refused := given + ["samples"] * (settings.samples is not None):
+        raise InputError(f"an error bound cannot be combined with {refused[0]}; give a rank")

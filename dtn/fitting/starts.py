@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtn.arrays import Array, padded_zeros
+from dtn.errors import InputError
+from dtn.fitting import svd
+from dtn.fitting.unfoldings import Cut
 from dtn.kernels.columns import fill_uniform
-from dtn.layouts import Source, SparseSource
+from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
 from dtn.networks.core import Core, find
 from dtn.networks.factorization import Factorization
 from dtn.parallel.routing import scramble
@@ -43,14 +46,46 @@ def random(beginning: Beginning) -> list[Core]:
     return [beginning.noise(core, 0.0) for core in range(len(beginning.model.network.terms))]
 
 
+def _from_bases(beginning: Beginning, name: str, basis: Callable[[int, int], Core]) -> list[Core]:
+    """Each core that has a mode takes its columns from `basis(mode, width)`; the rest is random."""
+    source, network, cores = beginning.source, beginning.model.network, centred(beginning)
+    if isinstance(source, FunctionSource):
+        raise InputError(f"the start {name!r} needs every value of a FunctionTensor")
+    for mode, size in enumerate(source.sizes):
+        core = cores[number := network.core_of(mode)]
+        columns = basis(mode, network.width(number)).at(source.positions[mode]).values
+        core.padded[:, : columns.shape[1]] = columns * np.sqrt(size / 3)  # as long as the random ones
+    return svd.with_core(source, cores[1:]) if beginning.model.kind == "tucker" else cores
+
+
+def singular(beginning: Beginning) -> list[Core]:
+    """Leading singular vectors: sequentially truncated for dense Tucker and trains, or else mode by mode."""
+    source, model, seed = beginning.source, beginning.model, beginning.seed
+    if isinstance(source, DenseSource) and model.kind in ("tucker", "tt"):
+        decompose = svd.ring_svd if model.kind == "tt" else svd.sequential_hosvd
+        return decompose(source, svd.Wanted(list(model.network.ranks.values()), seed=seed, quick=True))
+    return _from_bases(
+        beginning, "svd", lambda mode, width: svd.mode_vectors(source, mode, Cut(width, 0, True, seed + mode))
+    )
+
+
+def ranges(beginning: Beginning) -> list[Core]:
+    """The randomized range finder: a basis of each unfolding times a Gaussian matrix."""
+    source, seed = beginning.source, beginning.seed
+    return _from_bases(
+        beginning, "range", lambda mode, width: svd.mode_range(source, mode, width, seed + mode)
+    )
+
+
 def data(beginning: Beginning) -> list[Core]:
     """Random rows as heavy as their slices; in CP, each component also peaks at one drawn nonzero.
 
-    So the first samples hit nonzeros, however sparse the tensor is.
+    So the first samples hit nonzeros, however sparse the tensor is. Dense Tucker and trains get an SVD.
     """
     source, network = beginning.source, beginning.model.network
     if not isinstance(source, SparseSource):
-        return centred(beginning)
+        by_svd = source.readable and beginning.model.kind in ("tucker", "tt")
+        return singular(beginning) if by_svd else centred(beginning)
     drawn, cores = source.group.concatenate(source.probe(beginning.seed + 1).coords), []
     peaks = np.random.default_rng(beginning.seed).permutation(drawn)[: 8 * network.width(0)]
     peaks = peaks[np.sort(np.unique(peaks, axis=0, return_index=True)[1])][: network.width(0)]
@@ -72,7 +107,13 @@ def data(beginning: Beginning) -> list[Core]:
     return cores
 
 
-STARTS: dict[str, Callable[[Beginning], list[Core]]] = {"random": random, "centred": centred, "data": data}
+STARTS: dict[str, Callable[[Beginning], list[Core]]] = {
+    "random": random,
+    "centred": centred,
+    "data": data,
+    "svd": singular,
+    "range": ranges,
+}
 
 
 def scaled(model: Factorization, norm: float) -> Factorization:

@@ -1,0 +1,36 @@
+"""Higher-order orthogonal iteration, as an update of the one loop."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtn.fitting.boxes import Boxed
+from dtn.fitting.problems import Problem
+from dtn.fitting.unfoldings import Cut, DenseUnfolding
+from dtn.fitting.updates import LeastSquares
+from dtn.networks.core import Core
+from dtn.parallel import memory
+
+
+@dataclass
+class OrthogonalIteration(LeastSquares):
+    """A Tucker factor becomes the leading singular vectors of the tensor projected on the other factors.
+
+    The core is solved for last, by least squares. Every process makes every call.
+    """
+
+    def __call__(self, problem: Problem) -> Core:
+        if not problem.modes:
+            return super().__call__(problem)
+        model, source, group = problem.model, problem.source, problem.model.group
+        positions, rank = source.positions[problem.modes[0]], model.network.width(problem.core)
+        counts, width = group.counts(len(positions)), math.prod(model.network.ranks.values()) // rank
+        with group.agreed():
+            memory.require(group, 16 * len(positions) * width, "hooi", "use the method 'als'")
+        rows = source.project(model, problem.core, without=[0])[:, :width]
+        first = int(counts[: group.process].sum())
+        unfolding = DenseUnfolding(Boxed(rows, (first, 0), (int(counts.sum()), width), group), 1)
+        vectors = unfolding.boxed(unfolding.leading(Cut(rank))[0])
+        mine = vectors.moved((slice(first, first + len(rows)), slice(0, rank)))
+        return Core(np.ascontiguousarray(mine.values), positions)
