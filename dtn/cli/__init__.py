@@ -3,11 +3,15 @@
 import logging
 import os
 import sys
+import time
+import traceback
 from importlib import import_module
+from typing import NoReturn
 
 import typer
 
 from dtn.errors import InputError
+from dtn.parallel import launch
 
 COMMANDS = {
     "fit": "Fit a model to a tensor, and write it.",
@@ -46,30 +50,39 @@ def _run(arguments: list[str]) -> None:
         print(import_module("dtn").__version__)
         return
     wanted = arguments[0] if arguments and arguments[0] in COMMANDS else None
+    if not launch.launched_first():  # so that everything is said once
+        sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
     if wanted:
-        from dtn.parallel import launch
-
-        if not launch.launched_first():  # so that everything is said once
-            sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
         launch.world()
     logging.getLogger("dtn").addHandler(logging.StreamHandler())
     logging.getLogger("dtn").setLevel(logging.INFO)
     _application(wanted)(arguments or ["--help"], prog_name="dtn")
 
 
+def _fail(message: str, status: int) -> NoReturn:
+    """Say it once if every process failed. If only some did, say it here, and end the others."""
+    print(message, file=sys.stderr, flush=True)
+    if not launch.all_failed():
+        if not launch.launched_first():
+            print(message, file=sys.__stderr__, flush=True)
+        time.sleep(0.2)  # for the launcher to pass the message on
+        launch.abort(status)
+    sys.exit(status)
+
+
 def main() -> None:
-    """Exit status: 0 done, 2 bad input or usage, 75 stopped with a checkpoint, 1 anything else."""
+    """Exit status: 0 done, 2 bad input or usage, 75 stopped with a checkpoint, 130 Ctrl-C, else 1."""
     try:
         _run(sys.argv[1:])
     except InputError as error:
-        print(f"dtn: {error}", file=sys.stderr)
-        sys.exit(2)
-    except Exception as error:
-        sys.stderr = sys.__stderr__
-        if not isinstance(error, OSError):
-            raise
-        from dtn.parallel import launch
-
-        print(f"dtn: {error}", file=sys.stderr)
-        launch.abort(1)
-        sys.exit(1)
+        _fail(f"dtn: {error}", 2)
+    except OSError as error:
+        _fail(f"dtn: {error.strerror if error.strerror and not error.filename else error}", 1)
+    except Exception:
+        _fail(traceback.format_exc().rstrip(), 1)
+    except KeyboardInterrupt:
+        _fail("dtn: interrupted", 130)
+    except SystemExit as request:
+        if request.code in (1, 130):  # Typer's for a closed pipe and for Ctrl-C, which may reach one process
+            launch.abort(request.code)
+        raise

@@ -1,5 +1,8 @@
 """`dtn fit`."""
 
+import os
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +12,10 @@ import dtn
 from dtn.cli import reading
 from dtn.cli.output import Json, print_json
 from dtn.errors import InputError
-from dtn.parallel import launch
+from dtn.parallel import launch, signals
 from dtn.storage.atomic import check_output
+
+COMPILING = "compiling kernels for this machine, which takes a while; later runs reuse them"
 
 
 def option(text: str, *names: str) -> Any:
@@ -33,6 +38,30 @@ def _default_output(data: Path) -> Path:
     name = Path(data.resolve().name.partition(":")[0])
     name = name.with_suffix("") if name.suffix.lower() in (".gz", ".bz2", ".zst") else name
     return Path(name.stem + (".model.h5" if name.suffix.lower() == ".h5" else ".h5"))
+
+
+def _kept_copy(
+    checkpoint: Path, output: Path, inputs: list[Any], data: list[Path], read: reading.Reader
+) -> Any:
+    from dtn.io.kept_copy import KeptCopy, copy_path
+
+    check_output(checkpoint, inputs, launch.world())
+    if output.resolve() in (checkpoint.resolve(), copy_path(checkpoint).resolve()):
+        raise InputError(f"the model and the checkpoint cannot both go to {output}; choose another name")
+    return KeptCopy(checkpoint, data, read.given, launch.world())
+
+
+def _summary(run: Any, output: Path) -> str:
+    parts = [f"fit {run.fit:.6f}{'' if run.fit_is_exact else ' (an estimate)'}"]
+    parts[0] += f" after {run.sweeps} sweep{'s' * (run.sweeps != 1)} ({run.stop})"
+    if run.model not in ("cp", "pitf"):
+        ranks = [f"{k}={v}" for k, v in run.rank.items()] if isinstance(run.rank, dict) else run.rank
+        parts.append(f"ranks {','.join(map(str, ranks)) if isinstance(ranks, list | tuple) else ranks}")
+        parts.append(f"compression {run.compression:,.{0 if run.compression >= 100 else 2}f}")
+    for name, words in (("held_out_error", "held-out error"), ("deviance", "deviance")):
+        if run.get(name) is not None:
+            parts.append(f"{words} {run[name]:.6g}")
+    return "; ".join([*parts, f"wrote {output}"])
 
 
 @reading.with_options
@@ -62,6 +91,7 @@ def command(
     nonnegative_modes: Annotated[str | None, option("Keep only these modes nonnegative.")] = None,
     loss: Annotated[str, option("squared or poisson.")] = "squared",
     missing: Annotated[bool, option("Absent entries and NaN are unknown, not zero.", "--missing")] = False,
+    offsets: Annotated[bool, option("With --missing: fit an offset for each label too.")] = True,
     fixed: Annotated[str | None, option("Modes that keep the values of --init.")] = None,
     starts: Annotated[int, option("Fit from so many starts, and keep the best.")] = 1,
     dtype: Annotated[str | None, option("float32 or float64.")] = None,
@@ -76,6 +106,7 @@ def command(
 ) -> None:
     """Fit a model to a tensor, and write it."""
     from dtn.fitting.settings import Settings
+    from dtn.kernels import jit
 
     options = {name: value for name, value in locals().items() if name in Settings.__annotations__}
     options["rank"], options["fixed"] = parse_rank(rank), fixed.split(",") if fixed else ()
@@ -84,13 +115,21 @@ def command(
         options["init"] = dtn.load(init, comm=launch.world())
     else:
         Settings(**options)  # a wrong option is refused before a large file is read
-    output = output or _default_output(data[0])
-    check_output(output, [*data, *([init] if init else [])], launch.world())
-    fitted = dtn.fit(read(data), **options)
-    fitted.save(output)
-    run = fitted.run
-    if json:
-        print_json(run)
-    else:
-        estimate = "" if run.fit_is_exact else " (an estimate)"
-        print(f"fit {run.fit:.6f}{estimate} after {run.sweeps} sweeps ({run.stop}); wrote {output}")
+    output, inputs = output or _default_output(data[0]), [*data, *([init] if init else [])]
+    check_output(output, inputs, launch.world())
+    kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint else None
+    # With no checkpoint, a signal during the reading finds nothing to save, and may end the run at once.
+    with signals.deferred() if kept else nullcontext():
+        x = kept.tensor() if kept else read(data)
+        if progress:
+            jit.on_first_compile.append(lambda: print(COMPILING, file=sys.stderr, flush=True))
+        with signals.deferred():
+            fitted = dtn.fit(x, **options)
+            del x
+            fitted.save(output)
+            if kept:
+                kept.keep()
+    print_json(fitted.run) if json else print(_summary(fitted.run, output))
+    if fitted.run.checkpoint:
+        print(f"the same command resumes from {checkpoint}", file=sys.stderr)
+        raise typer.Exit(os.EX_TEMPFAIL)

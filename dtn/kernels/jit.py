@@ -1,9 +1,97 @@
-"""The one way that kernels are compiled and cached."""
+"""The one way that kernels are compiled and cached.
 
-from collections.abc import Callable
+Of the processes that share a cache, one compiles a kernel while the others wait, and then load it.
+Each kernel has its own lock, which is held only while it compiles, so no process waits for a message.
+"""
+
+import fcntl
+import os
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+PATIENCE = 90  # seconds after which a process stops waiting, and compiles for itself
+
+seconds = 0.0  # spent so far in compiling kernels, waiting for them and loading them
+on_first_compile: list[Callable[[], object]] = []  # each is called once, when a kernel is not in the cache
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class _SharedCache(FunctionCache):
+    saving = True
+
+    def _holds(self, signature: Any, codegen: Any) -> bool:
+        return self._index_key(signature, codegen) in self._cache_file._load_index()
+
+    def _wait(self, lock: int, signature: Any, codegen: Any) -> bool:
+        """Until the kernel is in the cache, or it is this process's turn. False if neither came about."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            if _try_lock(lock, fcntl.LOCK_SH) and self._holds(signature, codegen):
+                return True
+            fcntl.flock(lock, fcntl.LOCK_UN)
+            while on_first_compile:
+                on_first_compile.pop()()
+            if _try_lock(lock, fcntl.LOCK_EX):
+                return True
+            time.sleep(0.05)
+        return False
+
+    @contextmanager
+    def turn(self, signature: Any, codegen: Any) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(OSError):  # some file systems have no locks
+                lock = stack.enter_context(
+                    open(Path(self.cache_path, f"{self._impl.filename_base}.lock"), "a+")
+                )
+                self.saving = self._wait(lock.fileno(), signature, codegen)
+            yield
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if self.saving:
+            try:
+                super().save_overload(signature, compiled)
+            except OSError:  # a full disk must not end the run, nor leave an index of code that is not there
+                with suppress(OSError):
+                    os.unlink(self._cache_file._index_path)
+
+
+def _private_folder() -> str:
+    """A cached kernel is code, so nobody else may be able to write there."""
+    folder = Path(tempfile.gettempdir(), f"dtn-kernels-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+        raise PermissionError(folder)
+    return str(folder)
+
+
+def _cache_for(function: Callable[..., Any]) -> _SharedCache | None:
+    with suppress(RuntimeError):  # Numba found the installation and the home folder read-only
+        return _SharedCache(function)
+    chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    try:
+        numba.config.CACHE_DIR = _private_folder()  # type: ignore[attr-defined]
+        return _SharedCache(function)
+    except (OSError, RuntimeError):
+        return None
+    finally:
+        numba.config.CACHE_DIR = chosen  # type: ignore[attr-defined]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -11,4 +99,20 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Sums may be reordered and fused; NaN and infinity keep their meaning.
     """
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    if compiled is function:  # NUMBA_DISABLE_JIT
+        return function
+    compile_now, cache = compiled.compile, _cache_for(function)
+
+    def compile_in_turn(signature: Any) -> Any:
+        global seconds
+        with global_compiler_lock, ExitStack() as stack:
+            began = time.perf_counter() - seconds  # so a kernel that calls another counts it once
+            if cache:
+                stack.enter_context(cache.turn(signature, compiled.targetctx.codegen()))
+            entry = compile_now(signature)
+            seconds = time.perf_counter() - began
+            return entry
+
+    compiled.compile, compiled._cache = compile_in_turn, cache or compiled._cache
+    return compiled

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from functools import cache
 from typing import Any
 
@@ -85,6 +86,21 @@ def group_of(comm: Any) -> Group:
     if len(_groups) == 1:
         _abort_on_uncaught_errors()
     return _groups[-1][1]
+
+
+def all_failed(seconds: float = 3.0) -> bool:
+    """After an error: whether every process makes this call within so many seconds."""
+    if not _groups:
+        if not launched_first():  # a launcher may end all when one exits, before process 0 has said why
+            time.sleep(seconds / 2)
+        return True
+    from mpi4py import MPI
+
+    # A group's own communicator is a copy, so nothing is under way on this one.
+    arrival, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + seconds
+    while not (arrived := arrival.Test()) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return bool(arrived)
 
 
 def abort(status: int) -> None:

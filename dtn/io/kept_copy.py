@@ -1,0 +1,88 @@
+"""The binary copy that is kept beside a checkpoint, so that text is parsed only once."""
+
+import glob
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dtn.errors import InputError
+from dtn.io import formats, sources
+from dtn.io.native import write_tensor
+from dtn.io.options import say
+from dtn.io.reading import read
+from dtn.parallel.group import Group
+from dtn.parallel.launch import local
+from dtn.storage.atomic import check_output
+from dtn.storage.hdf5 import content_of, reading
+from dtn.storage.leftovers import remove_leftovers
+from dtn.storage.records import plain
+
+
+def copy_path(checkpoint: Path) -> Path:
+    return checkpoint.with_name(checkpoint.name + ".tensor")
+
+
+def _stamps(paths: Sequence[Path]) -> list[Any] | None:
+    """The size and the time of each data file and label file; None if the data are gone."""
+    if not any(path.exists() or glob.glob(str(path)) for path in paths):
+        return None
+    files = sources.files(local(), paths)
+    files += [file for folder in sorted({f.parent for f in files}) for file in sorted(folder.glob("*.map*"))]
+    return [[str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+
+
+class KeptCopy:
+    """Every process makes every call."""
+
+    def __init__(self, checkpoint: Path, paths: Sequence[Path], options: Mapping[str, Any], group: Group):
+        self.checkpoint, self.path, self.group = checkpoint, copy_path(checkpoint), group
+        self.paths, self.options = paths, options
+        self._unsaved: tuple[Any, dict[str, Any]] | None = None
+
+    def _survey(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+        """Where the data come from, unless they are binary; and the copy's record, if it agrees."""
+        if formats.recognises(self.paths[0]):
+            return None, None
+        if self.path.exists() and content_of(self.path) is None and not self.checkpoint.exists():
+            raise InputError(f"the checkpoint needs the name {self.path}, which another file has")
+        names = [str(path.resolve()) for path in self.paths]
+        origin = plain({"paths": names, "options": self.options, "stamps": _stamps(self.paths)})
+        with suppress(InputError), reading(self.path, "tensor") as root:
+            kept = root.record("origin")
+            if all(value is None or kept[name] == value for name, value in origin.items()):
+                return origin, kept
+        return origin, None
+
+    def tensor(self) -> Any:
+        """From the copy, if the files and the options are those that it was made from."""
+        group = self.group
+        check_output(self.path, self.paths, group)
+        remove_leftovers(self.path, group)
+        with group.agreed():
+            found = self._survey() if group.process == 0 else (None, None)
+        origin, kept = group.broadcast(found)
+        if kept is not None:
+            try:
+                x = read(self.path, comm=group)
+            except InputError as error:
+                say(group, f"{error}; reading the data again")
+            else:
+                say(group, f"read the tensor from its binary copy {self.path}")
+                x.read_options = kept["read_options"]
+                return x
+        x = read(self.paths, **self.options, comm=group)
+        if origin is not None:
+            self._unsaved = x, {**origin, "read_options": x.read_options}
+            # Other data must not replace the copy before the checkpoint has had the chance to refuse them.
+            if not group.broadcast(self.checkpoint.exists()):
+                self.keep()
+        return x
+
+    def keep(self) -> None:
+        """Write the copy, if it is missing or out of date."""
+        if self._unsaved is not None:
+            (x, origin), self._unsaved, began = self._unsaved, None, time.perf_counter()
+            write_tensor(x, self.path, origin)
+            x.read_seconds += self.group.max(time.perf_counter() - began)

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+
+PROGRAM = """
+import sys
+from dtn.kernels import jit
+
+@jit.kernel
+def double(x):
+    return 2 * x
+
+@jit.kernel
+def odd(x):
+    return double(x) + 1
+
+jit.on_first_compile.append(lambda: print("compiling", file=sys.stderr))
+calls = [(odd, 1), (double, 1), (odd, 1.0), (double, 1.0)][:: int(sys.argv[1])]
+assert sum(kernel(x) for kernel, x in calls) == 10 and jit.seconds > 0
+print(sum(sum(kernel.stats.cache_misses.values()) for kernel in (odd, double)))
+"""
+
+
+def compilations(folder, processes, **environment):
+    """Half of the processes want the kernels in the opposite order."""
+    (folder / "program.py").write_text(PROGRAM)
+    environment = {**{k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}, **environment}
+    options = {"cwd": folder, "env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    started = [
+        subprocess.Popen([sys.executable, "program.py", str((-1) ** n)], text=True, **options)
+        for n in range(processes)
+    ]
+    outputs = [process.communicate(timeout=120) for process in started]
+    assert not any(process.returncode for process in started), outputs
+    return sum(int(out) for out, _ in outputs), "".join(err for _, err in outputs)
+
+
+def test_processes_share_the_compiling(tmp_path):
+    count, said = compilations(tmp_path, 4)
+    assert count == 4 and "compiling" in said
+    assert compilations(tmp_path, 1) == (0, "")
+
+
+def test_with_no_writable_installation_or_home_a_private_folder_serves(tmp_path):
+    # Files in the folders' places stop root too, unlike permissions.
+    (tmp_path / "__pycache__").touch()
+    nowhere = str(tmp_path / "program.py" / "home")
+    environment = {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "TMPDIR": str(tmp_path)}
+    assert [compilations(tmp_path, 1, **environment)[0] for _ in range(2)] == [4, 0]
+    (tmp_path / f"dtn-kernels-{os.getuid()}").chmod(0o777)
+    assert compilations(tmp_path, 1, **environment)[0] == 4  # others could have put code there
