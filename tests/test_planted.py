@@ -68,3 +68,9 @@ def test_any_number_of_processes_makes_the_same_tensor(group, shape, rank, nnz):
 def test_impossible_tensors_are_refused(options, cause):
     with pytest.raises(dtn.InputError, match=cause):
         dtn.generate(**{"shape": (10, 10, 10), "rank": 2, "nnz": 500, **options})
+
+
+def test_a_fit_recovers_the_planted_model():
+    x, model = dtn.generate((300, 200, 100), 4, 20_000, heaviest=0.2)
+    best = max((dtn.fit(x, 4, seed=seed) for seed in range(3)), key=lambda fitted: fitted.run.fit)
+    assert dtn.factor_match(best, model) > 0.95

@@ -22,7 +22,7 @@ from dtn.parallel.group import Group
 _NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _MATRIX, _COMPRESSED = 14, 15  # types of element
 _CELL, _STRUCTURE, _OBJECT, _SPARSE, _OPAQUE = 1, 2, 3, 5, 17  # classes of array; 6 to 15 are numbers
-_COMPLEX = 0x800
+_COMPLEX, _LOGICAL = 0x800, 0x200
 
 Element = tuple[int, Array]  # its type and its bytes
 
@@ -89,7 +89,10 @@ class _Parser:
         if kind == _CELL:
             return name, [self.variable(part)[1] for part in parts]
         if kind == _SPARSE:
-            return name, Sparse(shape, *map(self.numbers, parts))
+            rows, starts = self.numbers(next(parts)), self.numbers(next(parts))
+            # MATLAB tags the bytes of a logical matrix as doubles.
+            values = np.ones(len(rows), bool) if flags & _LOGICAL else self.numbers(next(parts))
+            return name, Sparse(shape, rows, starts, values)
         if kind in (_STRUCTURE, _OBJECT) and math.prod(shape) == 1:
             if kind == _OBJECT:
                 next(parts)  # the name of its class; the fields tell as much

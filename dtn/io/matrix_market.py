@@ -37,7 +37,10 @@ class _Coordinates:
         wanted = "two indices and a value" if self.has_values else "two indices"
         rows = rows_of(self.file, block.offset, block.data, self.dtype, wanted)
         if (outside := ((rows["at"] < 1) | (rows["at"] > self.shape)).any(axis=1)).any():
-            entry, offset = rows["at"][outside.argmax()].tolist(), offset_of_row(block.data, outside.argmax())
+            entry, offset = (
+                rows["at"][outside.argmax()].tolist(),
+                offset_of_row(block.data, int(outside.argmax())),
+            )
             raise self.file.error(
                 block.offset + offset, f"{tuple(entry)} is outside the shape {tuple(self.shape)}"
             )

@@ -58,7 +58,8 @@ def sizes_of(values: Any) -> list[int]:
 
 def checked_entries(indices: Sequence[Any], values: Any, axes: Sequence[Axis], base: int = 0) -> Scattered:
     """Entries with one array of indices for each mode, which count from `base`."""
-    values, columns = real_array(values, "the values"), []
+    values = real_array(values, "the values")
+    columns: list[Array] = []
     if len(indices) != len(axes):
         raise InputError(f"there are indices for {len(indices)} modes, and sizes for {len(axes)}")
     for axis, given in zip(axes, indices, strict=True):

@@ -38,7 +38,7 @@ def block_of(shape: Sequence[int], group: Group) -> Box:
     return tuple(slice(n * k // p, n * (k + 1) // p) for n, k, p in zip(shape, cell, grid, strict=True))
 
 
-def box_at(offset: Sequence[int], shape: Sequence[int]) -> Box:
+def box_at(offset: Sequence[int] | Array, shape: Sequence[int] | Array) -> Box:
     return tuple(slice(at, at + size) for at, size in zip(offset, shape, strict=True))
 
 

@@ -146,7 +146,7 @@ class DenseTensor(HasAxes):
         with self.group.agreed():
             count = sum(int(np.count_nonzero(wanted(slab))) for _, slab in self.slabs())
             memory.require(self.group, count * (8 + 4 * len(self.axes)), f"a list of {count} entries")
-            columns = [np.empty(count, position_type(size)) for size in self.shape]
+            columns: list[Array] = [np.empty(count, position_type(size)) for size in self.shape]
             values, filled = np.empty(count), 0
             for offset, slab in self.slabs(in_order=True):
                 found = np.nonzero(wanted(slab))

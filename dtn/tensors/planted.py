@@ -167,7 +167,7 @@ def _products(components: list[Component], axes: Sequence[Axis], group: Group) -
     mine = group.share(sum(component.volume for component in components))
     with group.agreed():
         memory.require(group, 3 * (8 + 4 * len(axes)) * len(mine), "a tensor of such overlapping components")
-    columns = [np.empty(len(mine), position_type(axis.size)) for axis in axes]
+    columns: list[Array] = [np.empty(len(mine), position_type(axis.size)) for axis in axes]
     values = np.empty(len(mine))
     # Multiples of this step add exactly, so overlaps sum alike on any number of processes.
     largest = sum(c.weight * math.prod(column.max() for column in c.values) for c in components)

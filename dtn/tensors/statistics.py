@@ -26,7 +26,7 @@ def _dense_slices(x: DenseTensor) -> tuple[list[tuple[Array, Array]], int]:
     totals, not_finite = [np.zeros(size, np.int64) for size in x.shape], 0
     with x.group.agreed():
         for offset, slab in x.slabs(dtype=None):
-            nonzero, not_finite = slab != 0, not_finite + np.count_nonzero(~np.isfinite(slab))
+            nonzero, not_finite = slab != 0, not_finite + int(np.count_nonzero(~np.isfinite(slab)))
             for mode, (total, at) in enumerate(zip(totals, offset, strict=True)):
                 total[at : at + slab.shape[mode]] += nonzero.sum(
                     tuple(n for n in range(slab.ndim) if n != mode)
@@ -63,7 +63,9 @@ def describe(x: SparseTensor | DenseTensor) -> dict[str, Any]:
     else:
         slices = (_sparse_slices(column, x.group) for column in x.columns)
         not_finite = int(np.count_nonzero(~np.isfinite(x.values)))
-    modes = [_mode_facts(axis, *pair, x.group) for axis, pair in zip(x.axes, slices, strict=True)]
+    modes = [
+        _mode_facts(axis, at, counts, x.group) for axis, (at, counts) in zip(x.axes, slices, strict=True)
+    ]
     nonzeros = max(facts.pop("nonzeros") for facts in modes)
     return {
         "content": "dense tensor" if isinstance(x, DenseTensor) else "sparse tensor",
