@@ -38,6 +38,7 @@ def fit(
     nonnegative: bool | Sequence[str | int] = False,
     loss: str = "squared",
     missing: bool = False,
+    offsets: bool = True,
     fixed: Sequence[str | int] = (),
     starts: int = 1,
     dtype: Any = None,
@@ -61,7 +62,8 @@ def fit(
     ridge: the weight of the cores' squared norms in the objective.
     nonnegative, fixed: True or some modes; the modes that keep `init`'s values.
     loss: "squared" or "poisson".
-    missing: absent entries and NaN are unknown, not zero.
+    missing: absent entries and NaN are unknown, not zero. Held-out entries choose the ridge and when to stop.
+    offsets: with `missing`, CP, Tucker and PITF get an offset for each label, in extra columns.
     starts: fit from so many starts, and keep the best.
     dtype: "float32" for a model in single precision; "float64" to keep every sweep in double.
     checkpoint: a file to save progress in, and to resume from.
@@ -71,7 +73,7 @@ def fit(
     if isinstance(init, Model):
         kind = init.factorization.kind
         options["model"] = model or (init.expression if kind == "network" else kind)
-        options["rank"], options["init"] = init.rank if rank is None else rank, init.factorization
+        options["init"] = init.factorization
     elif not isinstance(init, str | None):
         raise InputError(f"init must be the name of a start or a dtn model, not {type(init).__name__}")
     if callback is not None:

@@ -1,141 +1,204 @@
-"""One fit, from a tensor and its settings to a model with the record of its run."""
+"""One fit, from a tensor and its settings to a model with the record of its run.
 
+Every process makes every call.
+"""
+
+import logging
 import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any
 
 from dtn.errors import InputError
-from dtn.fitting import checkpoints, direct, planning, structure, watchers
-from dtn.fitting.loop import Loop, State
+from dtn.fitting import direct, planning, structure
+from dtn.fitting.checkpoints import Keeper
+from dtn.fitting.constraints import Constraints, constraints_for, widened
+from dtn.fitting.loop import State
 from dtn.fitting.meter import Meter
 from dtn.fitting.normal_form import normal_form
-from dtn.fitting.scoring import as_fitted
+from dtn.fitting.running import Outcome, run_start
 from dtn.fitting.settings import Settings
-from dtn.fitting.updates import pitf_ones
 from dtn.layouts import Source, Tensor, source_of
+from dtn.layouts.known import KnownSource
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.merging import merged_axes, merged_network, mode_groups, unmerged
+from dtn.networks.network import Network
 from dtn.parallel import memory, threads
-from dtn.tensors.alignment import aligned
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.function import FunctionTensor
+
+SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
+START_FIELDS = ("fit", "held_out_error", "deviance", "sweeps", "stop")
 
 
-def _require_usable(x: Tensor, source: Source) -> None:
-    if not source.readable:
-        return
-    if not math.isfinite(source.norm):
-        x.require_finite()  # type: ignore[union-attr]
-    if not source.norm:
-        raise InputError("every entry of the tensor is zero, so there is nothing to fit")
+def entries_to_fit(x: Tensor, settings: Settings) -> Tensor:
+    """The known entries, or the counts, as a sparse tensor; otherwise the tensor as it is."""
+    if not settings.missing and settings.loss != "poisson":
+        return x
+    if isinstance(x, FunctionTensor):
+        raise InputError(f"{settings.by_entry} needs stored entries, not a FunctionTensor")
+    if settings.missing:
+        return x.known()
+    counts = x.entries_where(lambda slab: slab != 0) if isinstance(x, DenseTensor) else x
+    if (least := x.group.min(float(counts.values.min(initial=0)))) < 0:
+        raise InputError(f"loss='poisson' needs counts, but the tensor holds {least:g}")
+    return counts
 
 
-def _given_start(x: Tensor, settings: Settings, blank: Factorization) -> Factorization:
-    given = as_fitted(aligned(settings.init, x))
-    if given.network.terms != blank.network.terms or given.network.ranks != blank.network.ranks:
-        raise InputError("the model given as init has another structure or rank than the one asked for")
-    return replace(blank, cores=given.cores)
-
-
-def _finish(loop: Loop, state: State, hurried: bool) -> tuple[Factorization, float, bool]:
-    """The model to return, its fit, and whether that fit is exact."""
-    if state.schedule.unfinished and not hurried:
-        loop.sweep(state, left=0)
-    last, exact = state.history[-1] if state.history else Record(fit=None), loop.source.readable
-    if last.fit is not None and (last.fit_is_exact or not exact or hurried):
-        fit, exact = last.fit, last.fit_is_exact
-    else:
-        with loop.meter.phase("evaluate"):
-            wide = replace(state.model, cores=[core.astype("float64") for core in state.model.cores])
-            fit = loop.measure(wide, "exact" if exact else "estimate")
-    if state.best is not None and state.best_fit is not None and state.best_fit > fit:
-        return (
-            state.best,
-            state.best_fit,
-            next(step.fit_is_exact for step in state.history if step.fit == state.best_fit),
-        )
-    return state.model, fit, exact
-
-
-def fit(x: Tensor, settings: Settings) -> Factorization:
-    """Every process makes this call."""
-    with threads.using(settings.threads or x.group.cores):
-        return _fit(x, settings)
-
-
-def _fit(x: Tensor, settings: Settings) -> Factorization:
-    group, meter, began = x.group, Meter(x.group), time.monotonic()
-    meter.seconds["read"] = x.read_seconds
+def _source(x: Tensor, settings: Settings) -> Source:
+    entries: Any = entries_to_fit(x, settings)
     network = structure.network_for(
         str(settings.model), 1 if settings.rank is None else settings.rank, len(x.shape)
     )
-    with meter.phase("prepare"):
-        source = source_of(x, mode_groups(network))
-        _require_usable(x, source)
-    keeper = checkpoints.Keeper(x, settings, meter)
-    with meter.phase("start"):
-        settings = direct.resolved(x, source, settings)
-    with meter.phase("prepare"):
-        network = structure.network_for(str(settings.model), settings.rank, len(x.shape))
-        network = structure.with_feasible_ranks(settings.kind, network, source.sizes, group)
-        blank = Factorization(settings.kind, merged_network(network), [], merged_axes(network, x.axes), group)
-        structure.require_room(blank.network, source.sizes, group)
-        update = settings.parts.update(
-            settings.ridge or 0.0, pitf_ones(network) if settings.kind == "pitf" else {}
+    if settings.missing:
+        source: Source = KnownSource(entries, mode_groups(network), settings.seed)
+    else:
+        source = source_of(entries, mode_groups(network))
+    if source.readable and not math.isfinite(source.norm):
+        entries.require_finite()
+    if source.readable and not source.norm:
+        which = "unknown or zero" if settings.missing else "zero"
+        raise InputError(f"every entry of the tensor is {which}, so there is nothing to fit")
+    return source
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the starts of a fit share."""
+
+    x: Tensor
+    settings: Settings
+    network: Network
+    constraints: Constraints
+
+    @property
+    def rank(self) -> Any:
+        """As the user counts it: without the offsets."""
+        kind, network = self.settings.kind, self.network
+        return structure.listed_ranks(kind, widened(kind, network, -self.constraints.has_offsets))
+
+    def blank(self) -> Factorization:
+        """The model as the loop holds it, but with no cores."""
+        x, network = self.x, self.network
+        return Factorization(
+            self.settings.kind, merged_network(network), [], merged_axes(network, x.axes), x.group
         )
-        free = sorted(range(len(network.terms)), key=lambda core: blank.network.modes(core) or [math.inf])
-        loop = Loop(source, settings.parts, update, free, settings, meter)
+
+    def presented(self, model: Factorization) -> Factorization:
+        """Fixed modes keep their signs and their order, and offsets stay last."""
+        signed = [core for core in self.constraints.free if core not in self.constraints.nonnegative]
+        sorted_columns = 0 if self.settings.fixed else self.rank if model.kind == "cp" else None
+        model = normal_form(model, self.settings.dtype or "float64", signed, sorted_columns)
+        model = model if model.kind != "network" else unmerged(model, self.network, self.x.axes)
+        model.run = Record(missing=True) if self.settings.missing else None  # a callback's model needs it
+        return model
+
+
+def _outcome(
+    plan: Plan, source: Source, given: Factorization | None, number: int, meter: Meter, deadline: float | None
+) -> Outcome:
+    """Run start `number`, counted from 0."""
+    keeper = Keeper(plan.x, plan.settings, meter, part=f"start {number + 1}" if number else "")
+    settings, blank = plan.settings.changed(seed=plan.settings.seed + number * SEED_STRIDE), plan.blank()
+    with meter.phase("prepare"):
+        loop = planning.loop_for(source, settings, plan.constraints, meter)
         schedule = planning.schedule_for(loop, blank)
         sampled = getattr(schedule, "samples", None) is not None and loop.method.samples_factors
         source.arrange(sampled)
     with meter.phase("start"):
-        fresh = isinstance(settings.init, str | None)
         state = keeper.restored(blank, schedule) or State(
-            planning.fresh_start(loop, blank, sampled) if fresh else _given_start(x, settings, blank),
+            planning.fresh_start(loop, blank, plan.constraints, sampled, number)
+            if given is None
+            else planning.continued_start(loop, given, plan.constraints),
             schedule,
         )
+    return run_start(loop, state, keeper, plan.presented, deadline)
 
-    def presented(model: Factorization) -> Factorization:
-        model = normal_form(model, settings.dtype or "float64")
-        return model if model.kind != "network" else unmerged(model, network, x.axes)
 
-    def snapshot(state: State) -> Factorization:
-        return presented(replace(state.model, cores=list(state.model.cores)))
+def _best(plan: Plan, outcomes: list[Outcome]) -> Outcome:
+    """The best start, whose record also says how the others compare."""
+    best = min(outcomes, key=lambda outcome: outcome.loss)
+    starts = [Record({name: outcome.run[name] for name in START_FIELDS}) for outcome in outcomes]
+    best.run.update(starts=starts, agreement=None, checkpoint=outcomes[-1].run.checkpoint)
+    if outcomes[-1].run.stop not in ("converged", "max_sweeps"):
+        best.run["stop"] = outcomes[-1].run.stop
+    if len(outcomes) > 1:
+        from dtn.fitting.agreement import agreement
 
-    with (
-        watchers.progress(settings.progress and group.process == 0, settings.max_sweeps) as show,
-        keeper.watching() as watch,
-    ):
-        loop.watchers = [show, watch]
-        if settings.callback:
-            loop.watchers.append(watchers.calling(settings.callback, snapshot, group))
-        if settings.time_limit is not None:
-            loop.watchers.append(watchers.until(began - x.read_seconds + settings.time_limit, group))
-        stop, sweeps = loop.run(state), len(state.history)
-        paused = keeper.paused(state, stop)
-        model, final_fit, exact = _finish(loop, state, hurried=paused or stop == "signal")
-        if len(state.history) > sweeps:
-            show(state)
-    del loop, source  # the sorted copies make room for the finished model
-    with meter.phase("finish"):
-        model = presented(model)
-    model.run = Record(
+        components = plan.rank if plan.settings.kind == "cp" else None
+        scores = [agreement(best.model, other.model, components) for other in outcomes if other is not best]
+        best.run["agreement"] = sum(scores) / len(scores)
+        if plan.x.group.process == 0:
+            logging.getLogger("dtn").info(
+                f"kept start {outcomes.index(best) + 1} of {len(outcomes)}; "
+                f"fits {', '.join(f'{start.fit:.6f}' for start in starts)}; agreement {best.run.agreement:.3f}"
+            )
+    return best
+
+
+def _record(plan: Plan, asked: Settings, entries: int, meter: Meter) -> Record:
+    x, settings, network, constraints = plan.x, plan.settings, plan.network, plan.constraints
+
+    def modes(cores: Any) -> list[str]:
+        return [name for mode, name in enumerate(x.modes) if network.core_of(mode) in cores]
+
+    everywhere = len(constraints.nonnegative) == len(network.terms)
+    return Record(
         shape=list(x.shape),
-        nnz=x.nnz,
+        nnz=entries,
         model=settings.model,
-        rank=structure.listed_ranks(settings.kind, network),
+        rank=plan.rank,
         method=settings.method,
         seed=settings.seed,
-        processes=group.size,
+        error=asked.error,
+        loss=settings.loss,
+        missing=settings.missing,
+        offsets=constraints.has_offsets,
+        nonnegative=everywhere or modes(constraints.nonnegative) or False,
+        fixed=modes(set(range(len(network.terms))) - set(constraints.free)),
+        processes=x.group.size,
         threads=threads.count(),
-        fit=final_fit,
-        fit_is_exact=exact,
-        sweeps=len(state.history),
-        stop=stop,
         seconds=Record({"sweeps": 0.0} | meter.slowest()),
-        peak_memory=group.max(memory.peak()),
-        history=state.history,
+        peak_memory=x.group.max(memory.peak()),
         read=getattr(x, "read_options", {}),
         phases=meter.spread(),
-        checkpoint=str(settings.checkpoint) if paused else None,
-        compression=direct.compression(model, x),
+    )
+
+
+def _fit(x: Tensor, asked: Settings) -> Factorization:
+    meter = Meter(x.group)
+    meter.seconds["read"] = x.read_seconds
+    deadline = None if asked.time_limit is None else time.monotonic() - x.read_seconds + asked.time_limit
+    with meter.phase("prepare"):
+        source = _source(x, asked)
+    with meter.phase("start"):
+        settings, entries = direct.resolved(x, source, asked), source.entries_stored
+        source, given = direct.narrowed(source, settings), None
+        if settings.is_fresh:
+            network, has_offsets = planning.fresh_network(x, source, settings)
+        else:
+            given, has_offsets = planning.given_model(x, source, settings)
+            network = given.network
+        structure.require_room(merged_network(network), source.sizes, x.group)
+        plan = Plan(x, settings, network, constraints_for(settings, network, x, has_offsets))
+    outcomes: list[Outcome] = []
+    for number in range(settings.starts):
+        outcomes.append(_outcome(plan, source, given, number, meter, deadline))
+        if outcomes[-1].run.stop not in ("converged", "max_sweeps"):
+            break
+    del source, given  # the sorted copies make room for the finished model
+    with meter.phase("finish"):
+        best = _best(plan, outcomes)
+        del outcomes
+        model = plan.presented(best.model)
+    if asked.max_sweeps and not settings.max_sweeps:  # a direct method
+        best.run["stop"] = "converged"
+    model.run = Record(
+        _record(plan, asked, entries, meter) | best.run, compression=direct.compression(model, x)
     )
     return model
+
+
+def fit(x: Tensor, settings: Settings) -> Factorization:
+    with threads.using(settings.threads or x.group.cores):
+        return _fit(x, settings)

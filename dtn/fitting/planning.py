@@ -1,4 +1,4 @@
-"""Choosing a fit's schedule and its start, from the method and the counts of the tensor."""
+"""Choosing a fit's network, loop, schedule and start, from its settings and the counts of the tensor."""
 
 import math
 from dataclasses import replace
@@ -6,14 +6,65 @@ from dataclasses import replace
 import numpy as np
 
 from dtn.errors import InputError, unknown
+from dtn.fitting import continuing, scales, structure
+from dtn.fitting.completion import Completion
+from dtn.fitting.constraints import WITH_OFFSETS, Constraints, widened
+from dtn.fitting.held_out import HeldOut, HeldOutLoop, entry_size
 from dtn.fitting.loop import Loop
+from dtn.fitting.meter import Meter
+from dtn.fitting.nonnegative import Nonnegative
+from dtn.fitting.poisson import Likelihood, Poisson, PoissonLoop
 from dtn.fitting.schedule import Adaptive, Sampled, Schedule, Stage
+from dtn.fitting.settings import Settings
 from dtn.fitting.starts import STARTS, Beginning, scaled
-from dtn.layouts import SparseSource
+from dtn.fitting.steering import SteeredLoop
+from dtn.layouts import Source, SparseSource, Tensor
+from dtn.layouts.known import KnownSource
 from dtn.networks.factorization import Factorization
+from dtn.networks.merging import merged
+from dtn.networks.network import Network
+from dtn.tensors.alignment import aligned
 
 FLOAT32_WORK = 1 << 24  # nonzeros times rank, from which float32 sweeps repay their compilation
 GROWTH = 16  # how far a sampled method may raise the sample count that it chose
+
+
+def fresh_network(x: Tensor, source: Source, settings: Settings) -> tuple[Network, bool]:
+    """The network to fit, and whether it has offsets."""
+    network = structure.network_for(str(settings.model), settings.rank, len(x.shape))
+    network = structure.with_feasible_ranks(settings.kind, network, source.sizes, x.group)
+    has_offsets = settings.missing and settings.offsets and settings.kind in WITH_OFFSETS
+    return (widened(settings.kind, network) if has_offsets else network), has_offsets
+
+
+def given_model(x: Tensor, source: Source, settings: Settings) -> tuple[Factorization, bool]:
+    """The model `settings.init` on x's labels and in the form asked for, and whether it has offsets."""
+    init, kind, given = settings.init, settings.kind, aligned(settings.init, x)
+    name = given.network.expression if settings.model == init.network.expression else str(settings.model)
+    wanted = structure.network_for(name, 1 if settings.rank is None else settings.rank, len(x.shape))
+    if init.kind in ("cp", "pitf") and len(given.cores) > len(wanted.terms):
+        fixed = {given.network.core_of(x.mode_number(mode)) for mode in settings.fixed}
+        given = continuing.without_weights(given, min(set(range(len(x.shape))) - fixed, default=0))
+    given = continuing.on_structure(given, wanted)
+    has_offsets = init.kind == kind and bool((init.run or {}).get("offsets"))
+    if settings.rank is not None and given.network not in (wanted, has_offsets and widened(kind, wanted)):
+        if given.network != structure.with_feasible_ranks(kind, wanted, source.sizes, x.group):
+            raise continuing.mismatch()
+    return replace(given, kind=kind, run=None), has_offsets and settings.missing and settings.offsets
+
+
+def loop_for(source: Source, settings: Settings, constraints: Constraints, meter: Meter) -> SteeredLoop:
+    method, ridge, ones = settings.parts, float(settings.ridge or 0), constraints.ones
+    rest = constraints.free, settings, meter
+    if isinstance(source, KnownSource):
+        completion = Completion(ridge, ones, constraints.offsets, constraints.nonnegative)
+        return HeldOutLoop(source, method, completion, *rest)
+    if settings.loss == "poisson":
+        assert isinstance(source, SparseSource)
+        return PoissonLoop(source, method, Poisson(ridge), *rest)
+    if constraints.nonnegative:
+        return SteeredLoop(source, method, Nonnegative(ridge, ones, constraints.nonnegative), *rest)
+    return SteeredLoop(source, method, method.update(ridge, ones), *rest)
 
 
 def default_samples(loop: Loop, model: Factorization) -> int:
@@ -26,9 +77,11 @@ def default_samples(loop: Loop, model: Factorization) -> int:
 
 def schedule_for(loop: Loop, model: Factorization) -> Schedule:
     source, settings, method = loop.source, loop.settings, loop.method
+    if settings.missing or settings.loss == "poisson":
+        return HeldOut() if settings.missing else Likelihood()
     sparse_cp = isinstance(source, SparseSource) and model.network.is_khatri_rao
     # Only the sparse CP kernels gain from float32, whose range must also hold the tensor's squared norm.
-    narrow = "float32" if sparse_cp and 1e-12 < source.norm < 1e12 else "float64"
+    narrow = "float32" if sparse_cp and 1e-12 < source.norm < 1e12 and not settings.fixed else "float64"
     dtype = narrow if settings.dtype == "float32" else "float64"
     if method.sampler is None:
         return Schedule(dtype)
@@ -44,29 +97,84 @@ def schedule_for(loop: Loop, model: Factorization) -> Schedule:
     else:
         touched = samples * sum(source.sizes)
     cheap = loop.relative_cost(model, Stage(samples, early), touched) < 0.2
-    return Adaptive(early, final_dtype=dtype, samples=samples if cheap else None)
+    # The noise of sampling would undo much of a model that is being continued.
+    return Adaptive(early, final_dtype=dtype, samples=samples if cheap and settings.is_fresh else None)
 
 
-def fresh_start(loop: Loop, model: Factorization, sampled: bool) -> Factorization:
-    """`model`, which has no cores yet, with those of the start that the user or the method names."""
-    source, settings = loop.source, loop.settings
-    name = settings.init if isinstance(settings.init, str) else loop.method.start or "data"
-    if name not in STARTS:
-        raise unknown("start", name, STARTS)
-    beginning = Beginning(source, model, settings.seed, sampled and not loop.update.ones)
+def _norm(loop: Loop) -> float:
+    source = loop.source
     if source.readable:
         norm = source.norm
     else:
-        loop.probe = source.probe(settings.seed)
+        loop.probe = source.probe(loop.settings.seed)
         squares = source.group.sum(np.array([loop.probe.values @ loop.probe.values, len(loop.probe.values)]))
         norm = math.sqrt(squares[0] / squares[1] * source.entries_stored) or 1.0
     if not 1e-140 < norm < 1e140:
         raise InputError(
             f"the tensor's norm is {norm:.3g}, but a fit needs 1e-140 to 1e140; rescale its values"
         )
-    model = scaled(replace(model, cores=STARTS[name](beginning)), norm)
-    for core, held in loop.update.ones.items():
-        rows = model.cores[core].padded
-        rows[:, np.flatnonzero(held)] = 1
-        model.cores[core] = type(model.cores[core]).from_padded(rows, held.shape, model.cores[core].positions)
+    return norm
+
+
+def _start_name(loop: Loop, constraints: Constraints, number: int) -> str:
+    """Start `number` counts from 0; the later ones must differ from the first."""
+    settings, sparse = loop.settings, isinstance(loop.source, SparseSource)
+    name = settings.init or loop.method.start or "data"
+    if name not in STARTS:
+        raise unknown("start", name, STARTS)
+    if settings.init is None and (settings.missing or settings.loss == "poisson"):
+        return "random"
+    by_svd = name == "svd" or (name == "data" and not sparse and settings.kind in ("tucker", "tt"))
+    return "random" if by_svd and (number or (constraints.nonnegative and not settings.init)) else name
+
+
+def _with_entry_size(
+    model: Factorization, size: float, constraints: Constraints, mean: float
+) -> Factorization:
+    """Entries of about this size, but held columns constant, and offsets that add up to the mean."""
+    level = size if model.kind == "tucker" else 1.0  # so that all of Tucker's terms scale alike
+    offsets = sum(int(mask.sum()) for mask in constraints.offsets.values())
+    for number, core in enumerate(model.cores):
+        rows = core.matrix
+        totals = model.group.sum(np.array([np.vdot(rows, rows), rows.size]))
+        rows = rows * (size / (math.sqrt(totals[0] / totals[1]) or 1))
+        if number in constraints.ones:
+            rows[:, constraints.ones[number]] = level
+        if number in constraints.offsets:
+            share = mean / offsets
+            rows[:, constraints.offsets[number]] = (
+                max(share, 0) if number in constraints.nonnegative else share
+            )
+        elif constraints.has_offsets and core.positions is None:
+            rows[0, -1] = mean / level ** len(model.axes)
+        model.cores[number] = scales.with_matrix(core, rows)
+    return model
+
+
+def fresh_start(
+    loop: Loop, model: Factorization, constraints: Constraints, sampled: bool, number: int
+) -> Factorization:
+    """`model`, which has no cores yet, with those of the start that the user or the method names."""
+    source, norm = loop.source, _norm(loop)
+    beginning = Beginning(source, model, loop.settings.seed, sampled and not constraints.ones)
+    model = replace(model, cores=STARTS[_start_name(loop, constraints, number)](beginning))
+    for core in constraints.nonnegative:
+        model.cores[core] = scales.with_matrix(model.cores[core], abs(model.cores[core].matrix))
+    if isinstance(source, KnownSource):
+        size = entry_size(model, source, constraints.has_offsets)
+        return _with_entry_size(model, size, constraints, source.mean)
+    if constraints.ones:  # in PITF a term is the product of two free entries
+        size = math.sqrt(norm / math.prod(map(math.sqrt, source.sizes)) / model.network.width(0))
+        return _with_entry_size(model, size, constraints, 0.0)
+    return scaled(model, norm)
+
+
+def continued_start(loop: Loop, given: Factorization, constraints: Constraints) -> Factorization:
+    settings = loop.settings
+    model = continuing.at_working_scale(merged(given), constraints, settings.missing or bool(settings.ridge))
+    continuing.make_feasible(model, constraints)
+    for core in constraints.free:
+        if settings.max_sweeps and model.network.modes(core):
+            typical = settings.missing or core in constraints.ones
+            model.cores[core] = continuing.with_new_rows(model, core, loop.source, typical, settings.seed)
     return model

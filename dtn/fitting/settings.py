@@ -1,7 +1,8 @@
 """The options of a fit, checked before any work is done."""
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from dtn.errors import InputError, unknown
-from dtn.fitting.methods import METHODS, Method, method_named
+from dtn.fitting.methods import METHODS, Method, method_named, require_honoured
 from dtn.networks.network import NAMED_MODELS, parse
+
+LOSSES = ("squared", "poisson")
 
 
 def require_number(name: str, value: Any, least: float, whole: bool = False, below: float = math.inf) -> None:
@@ -21,6 +24,15 @@ def require_number(name: str, value: Any, least: float, whole: bool = False, bel
     ):  # type: ignore[operator]
         bounds = f"at least {least}" + (f" and below {below:g}" if below < math.inf else "")
         raise InputError(f"{name} must be a {'whole ' * whole}number, {bounds}, not {value!r}")
+
+
+def _modes(name: str, modes: Any) -> list[str | int]:
+    listed = list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]
+    if modes is None or modes is False:
+        return []
+    if not all(isinstance(mode, str | Integral) and not isinstance(mode, bool) for mode in listed):
+        raise InputError(f"{name} must list the names or numbers of modes, not {modes!r}")
+    return [mode if isinstance(mode, str) else int(mode) for mode in listed]
 
 
 @dataclass
@@ -41,6 +53,7 @@ class Settings:
     nonnegative: bool | Sequence[str | int] = False
     loss: str = "squared"
     missing: bool = False
+    offsets: bool = True
     fixed: Sequence[str | int] = ()
     starts: int = 1
     dtype: Any = None
@@ -66,15 +79,54 @@ class Settings:
             if self.dtype not in ("float32", "float64", np.float32, np.float64):
                 raise unknown("dtype", self.dtype, ("float32", "float64"))
             self.dtype = np.dtype(self.dtype).name
-        for name in ("nonnegative", "loss", "missing", "fixed", "starts"):
-            if getattr(self, name) not in (getattr(Settings, name), []):
-                raise InputError(f"{name} is not supported")
         if self.parts.sampler is None and self.samples is not None:
             raise InputError(f"the method {self.method!r} is exact, so it takes no samples")
         if self.rank is not None and self.error is not None:
             raise InputError("give a rank or an error bound, not both")
-        if self.rank is None and self.error is None and isinstance(self.init, str | None):
+        if self.rank is None and self.error is None and self.is_fresh:
             raise InputError("give a rank" + " or an error bound" * (self.model in ("tucker", "tt")))
+        self._check_objective()
+        require_honoured(self)
+
+    def _check_objective(self) -> None:
+        for name in ("missing", "offsets"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
+            setattr(self, name, bool(getattr(self, name)))
+        flag = isinstance(self.nonnegative, bool | np.bool_)
+        self.nonnegative = (
+            bool(self.nonnegative) if flag else _modes("nonnegative", self.nonnegative) or False
+        )
+        self.fixed = _modes("fixed", self.fixed)
+        if self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+        if self.loss == "poisson" and self.model != "cp":
+            raise InputError(f"loss='poisson' is supported for the model 'cp', not {self.model!r}")
+        if self.loss == "poisson" and self.missing:
+            raise InputError("loss='poisson' cannot be combined with missing=True")
+        if self.by_entry and (self.samples or (self.parts.sampler and not self.parts.adaptive)):
+            what = "samples" if self.parts.adaptive else f"the method {self.method!r}"
+            raise InputError(f"{self.by_entry} needs exact sweeps, so it cannot be combined with {what}")
+        if self.fixed and self.is_fresh:
+            raise InputError("fixed modes keep the values of init, so give a model as init")
+        if self.starts > 1 and not self.is_fresh:
+            raise InputError("starts cannot be combined with a model as init, which is one start")
+
+    def changed(self, **values: Any) -> "Settings":
+        """Unlike `replace`, it does not check them as if the user had given them."""
+        changed = copy.copy(self)
+        vars(changed).update(values)
+        return changed
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the fit makes its own start."""
+        return isinstance(self.init, str | None)
+
+    @property
+    def by_entry(self) -> str | None:
+        """The option, if any, under which the fit goes through the stored entries one by one."""
+        return "missing=True" if self.missing else "loss='poisson'" if self.loss == "poisson" else None
 
     @property
     def kind(self) -> str:

@@ -1,0 +1,149 @@
+"""Rows for the new labels of one mode, with the rest of a model held fixed. Every process makes every call."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+from dtn.fitting import continuing, planning, scales
+from dtn.fitting.completion import Completion
+from dtn.fitting.constraints import constraints_for
+from dtn.fitting.driver import entries_to_fit
+from dtn.fitting.loop import Loop, State
+from dtn.fitting.meter import Meter
+from dtn.fitting.schedule import Schedule
+from dtn.fitting.settings import Settings
+from dtn.layouts import SparseSource
+from dtn.layouts.copies import distinct
+from dtn.layouts.known import KnownSource
+from dtn.networks.core import Core
+from dtn.networks.factorization import Factorization
+from dtn.networks.merging import merged, mode_groups
+from dtn.parallel.group import Group
+from dtn.tensors.alignment import is_unlabelled, matching_modes, translate
+from dtn.tensors.axes import Axis
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.labels import NumberedLabels, TextLabels
+from dtn.tensors.sparse import SparseTensor
+
+MOST_SWEEPS, TOLERANCE = 500, 1e-10  # for the updates that need more than one sweep
+
+
+def _appended(axis: Axis, texts: list[str], group: Group) -> Axis:
+    """Every process passes all the new labels."""
+    old = axis.labels
+    if not isinstance(old, TextLabels):
+        old = TextLabels.from_texts(old.texts(np.array(group.share(axis.size))), group)
+    new = TextLabels.from_texts(texts if old.group.process == old.group.size - 1 else [])
+    data = np.concatenate([old.data[old.offsets[0] : old.offsets[-1]], new.data])
+    ends = old.offsets - old.offsets[0]
+    labels = TextLabels(data, np.concatenate([ends, ends[-1] + new.offsets[1:]]), old.group)
+    joined = [*old.texts(np.array([axis.size - 1])), *texts]
+    numbers = all(text.lstrip("-").replace(".", "", 1).isdecimal() for text in joined)
+    ordered = axis.ordered and joined == sorted(joined, key=float if numbers else str)
+    return replace(axis, size=axis.size + len(texts), labels=labels, ordered=ordered)
+
+
+def _extended(ours: Axis, theirs: Axis, positions: Array, group: Group) -> tuple[Axis, Array]:
+    """The model's axis with the data's new labels, and where these positions of the data are on it."""
+    if isinstance(ours.labels, NumberedLabels) and isinstance(theirs.labels, NumberedLabels):
+        # An array that is too short to hold the old slices holds only new ones.
+        first = ours.size if is_unlabelled(theirs) and theirs.size < ours.size else 0
+        size = max(ours.size, first + theirs.size)
+        return replace(ours, size=size, labels=replace(ours.labels, size=size)), first + positions
+    if is_unlabelled(theirs):
+        raise InputError(f"the mode {ours.name!r} has labels, so its new slices need labels too")
+    places = ours.labels.positions(theirs.labels.texts(positions))
+    new = np.unique(group.concatenate(positions[places < 0]))
+    axis = _appended(ours, theirs.labels.texts(new), group) if len(new) else ours
+    return axis, np.where(places < 0, ours.size + np.searchsorted(new, positions), places)
+
+
+def _new_entries(model: Factorization, x: SparseTensor, mode: int) -> SparseTensor:
+    """The entries of the labels that have no row yet, on the model's own axes."""
+    group, axes, columns = x.group, list(model.axes), []
+    for ours, theirs in enumerate(np.argsort(matching_modes(model, x))):
+        used = distinct(x.columns[theirs])
+        if ours == mode:
+            axes[mode], places = _extended(axes[mode], x.axes[theirs], used, group)
+            places[_has_row(model, mode, places)] = -1
+        else:
+            places = translate(used, x.axes[theirs], axes[ours], group)
+            if not group.any((places >= 0).any()):
+                raise InputError(f"the model knows none of the data's labels in the mode {axes[ours].name!r}")
+        columns.append(places[np.searchsorted(used, x.columns[theirs])])
+    kept = np.all([column >= 0 for column in columns], axis=0)
+    if (lost := group.sum(int(np.count_nonzero(~kept & (columns[mode] >= 0))))) and group.process == 0:
+        logging.getLogger("dtn").warning(f"left out {lost:,} entries at labels that are new in other modes")
+    return SparseTensor.from_entries([column[kept] for column in columns], x.values[kept], axes, group)
+
+
+def _has_row(model: Factorization, mode: int, positions: Array) -> Array:
+    rows = model.cores[model.network.core_of(mode)].rows(positions, model.group)
+    return rows.any(axis=tuple(range(1, rows.ndim)))
+
+
+def _settings(model: Factorization) -> Settings:
+    """The objective of the model's own fit."""
+    run: dict[str, Any] = model.run or {}
+    kept = {name: run[name] for name in ("ridge", "nonnegative", "loss", "missing") if run.get(name)}
+    name = model.network.expression if model.kind == "network" else model.kind
+    return Settings(model=name, method="als", init=model, max_sweeps=MOST_SWEEPS, tol=TOLERANCE, **kept)
+
+
+def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings) -> Core:
+    """The rows of x's slices, at the scale of the model's own."""
+    run, groups = model.run or {}, mode_groups(model.network)
+    source = KnownSource(x, groups, None) if settings.missing else SparseSource(x, groups)
+    weighted = model.kind in ("cp", "pitf")
+    held = continuing.without_weights(model, int(not core)) if weighted else model
+    held = replace(held, cores=[each.astype(np.float64) for each in held.cores])
+    constraints = constraints_for(settings, held.network, x, bool(run.get("offsets")), [core])
+    held = continuing.at_working_scale(merged(held), constraints, balanced=True)
+    back: Any = 1.0
+    if model.kind == "cp":
+        stored, working = (scales.slice_norms(each, core, held.network.bonds(0)) for each in (model, held))
+        back = np.where(working > 0, stored, 1) / np.where(working > 0, working, 1)
+    means = scales.column_means(held, core)
+    held.cores[core] = continuing.with_new_rows(held, core, source, typical=True, seed=0)
+    held.cores[core] = source.conformed(held, core)
+    loop: Loop = planning.loop_for(source, settings, constraints, Meter(x.group))
+    schedule = planning.schedule_for(loop, held)
+    if isinstance(loop.update, Completion):  # its ridges are settled, so a plain loop serves
+        update = replace(loop.update, offset_ridge=run.get("offset_ridge") or 0.0, centres={core: means})
+        loop, schedule = Loop(source, loop.method, update, [core], settings, loop.meter), Schedule()
+    state = State(held, schedule)
+    loop.run(state) if core in constraints.nonnegative else loop.sweep(state, left=0)
+    return Core(held.cores[core].values * back, held.cores[core].positions)
+
+
+def project(model: Factorization, x: Any, mode: int) -> Factorization:
+    """The model with a row for each label of x that it has none for. Its other rows stay as they are."""
+    core, group, settings = model.network.core_of(mode), x.group, _settings(model)
+    if len(model.network.modes(core)) > 1:
+        raise InputError(
+            f"the mode {model.modes[mode]!r} shares its core with another, so it cannot grow alone"
+        )
+    if not isinstance(x, SparseTensor | DenseTensor):
+        raise InputError("project needs stored entries, not a FunctionTensor")
+    entries: Any = entries_to_fit(x, settings)
+    entries = entries.entries_where(lambda slab: slab != 0) if isinstance(entries, DenseTensor) else entries
+    entries.require_finite()
+    entries = _new_entries(model, entries, mode)
+    model = replace(model, axes=entries.axes, cores=list(model.cores))
+    if not entries.nnz:
+        if group.process == 0:
+            logging.getLogger("dtn").warning(
+                f"the data has no entries for new labels of {model.modes[mode]!r}"
+            )
+        return model
+    new, old = _solved(model, entries, core, settings), model.cores[core].moved(group, None)
+    assert new.positions is not None and old.positions is not None
+    positions = np.union1d(old.positions, new.positions)
+    values = old.local_rows(positions)
+    values[np.searchsorted(positions, new.positions)] = new.values
+    model.cores[core] = Core(values, positions)
+    return model

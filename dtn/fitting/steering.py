@@ -1,0 +1,25 @@
+"""What a constrained fit adds to the loop between its sweeps."""
+
+from dataclasses import dataclass
+
+from dtn.fitting import scales
+from dtn.fitting.loop import Loop, State
+from dtn.networks.factorization import Record
+
+
+@dataclass
+class SteeredLoop(Loop):
+    """Under a ridge, ALS alone moves scale between the cores very slowly; this does it at once."""
+
+    def before_solves(self, state: State) -> None:
+        if self.update.ridge or self.update.needs_old_core:
+            scales.balance(state.model, self.free, self.update.ones, 1.01 if self.update.ridge else 100)
+
+    def sweep(self, state: State, left: int) -> bool:
+        with self.meter.phase("sweeps"):
+            self.before_solves(state)
+        return super().sweep(state, left)
+
+    def findings(self, state: State) -> Record:
+        """The fields of the run's record that this kind of fit decides."""
+        return Record(ridge=self.update.ridge, offset_ridge=None, held_out_error=None, deviance=None)
