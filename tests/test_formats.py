@@ -12,6 +12,7 @@ import scipy.sparse
 
 import dtn
 from dtn.io import sinks, text_files, writers
+from dtn.io.native import write_tensor
 from dtn.parallel.launch import local
 from dtn.tensors.labels import TextLabels
 
@@ -111,6 +112,17 @@ def test_our_binary_keeps_axes_observations_and_types(group, shared_path):
     for name in ("x.h5", "x.npy"):
         dtn.write(np.ones((3, 2), ">u2"), shared_path / name)
         assert dtn.read(shared_path / name).block.dtype == np.uint16
+
+
+@pytest.mark.mpi
+def test_a_checkpoints_copy_gives_each_process_its_own_entries(shared_path):
+    coords = np.argwhere(ARRAY)
+    x = dtn.SparseTensor(coords[::-1], ARRAY[ARRAY != 0][::-1], ARRAY.shape)
+    write_tensor(x, shared_path / "x.h5", origin={"file": "x.tns"})
+    back, alone = dtn.read(shared_path / "x.h5"), dtn.read(shared_path / "x.h5", comm=local())
+    assert all(map(np.array_equal, [*back.columns, back.values], [*x.columns, x.values]))
+    assert np.array_equal(np.column_stack(alone.columns), coords)
+    assert np.array_equal(alone.values, ARRAY[ARRAY != 0])
 
 
 def test_zeros_beside_unknown_entries_stay_in_coordinates(tmp_path):

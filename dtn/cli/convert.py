@@ -23,7 +23,7 @@ def model_in(paths: Sequence[Path], read: reading.Reader, group: Group) -> Any:
         option = next(iter(read.given)).replace("_", "-")
         raise InputError(f"{paths[0]} holds a model, to which --{option} does not apply")
     if found == "native":
-        return dtn.load(paths[0], group)
+        return dtn.load(paths[0], group, verify=True)
     with group.agreed():
         model = dtn.import_model(paths[0]) if found else None
     if model is None:

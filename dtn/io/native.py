@@ -17,7 +17,7 @@ from dtn.storage.hdf5 import expect, reading, writing
 from dtn.tensors.axes import Axis, plain_axes
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.entries import position_type
-from dtn.tensors.ordering import ascends
+from dtn.tensors.ordering import ascends, sorting_order, take
 from dtn.tensors.ranges import in_ranges
 from dtn.tensors.sparse import SparseTensor
 
@@ -28,15 +28,23 @@ def _sums(arrays: dict[str, Array], group: Group) -> dict[str, int]:
     return dict(zip(arrays, group.sum(np.array(mine, np.uint64)).tolist(), strict=True))
 
 
-def write_tensor(x: SparseTensor | DenseTensor, path: PathLike) -> None:
-    """An earlier file stays whole if this fails. Every process makes this call."""
+def write_tensor(x: SparseTensor | DenseTensor, path: PathLike, origin: object = None) -> None:
+    """An earlier file stays whole if this fails. Every process makes this call.
+
+    In a checkpoint's copy, which has an `origin`, each process's entries come back as they were.
+    """
     with writing(path, x.group, "tensor") as root:
         write_axes(root, x.axes)
+        if origin is not None:
+            root.record(origin, "origin")
         if isinstance(x, DenseTensor):
             root.record({"layout": "dense"})
             root.blocks("values", x.shape, x.stored_type(), x.slabs(dtype=None))
             return
-        x = in_ranges(x)
+        if origin is None:
+            x = in_ranges(x)
+        else:
+            root.array("shares", x.group.counts(len(x.values)))
         arrays = {f"positions/{mode}": column for mode, column in enumerate(x.columns)} | {"values": x.values}
         if x.observed is not None:
             arrays["observed"] = x.observed
@@ -78,6 +86,9 @@ def read(path: Path, name: str | None, group: Group) -> Part:
             part.axes = axes
             return part
         mine, arrays = group.share(len(values)), {}
+        shares = root.array("shares") if "shares" in root else ()
+        if len(shares) == group.size:
+            mine = range(sum(shares[: group.process]), sum(shares[: group.process + 1]))
         memory.require(group, len(mine) * (8 + 4 * len(axes)), f"a tensor of {len(values):,} nonzeros")
         types = {f"positions/{mode}": position_type(size) for mode, size in enumerate(shape)}
         for key in (*types, "values", *["observed"] * ("observed" in root)):
@@ -86,6 +97,10 @@ def read(path: Path, name: str | None, group: Group) -> Part:
                 array.shape == values.shape[:1] and array.dtype == types.get(key, np.float64), f"{key} is bad"
             )
             arrays[key] = np.array(array[mine.start : mine.stop])
+        if len(shares) not in (0, group.size):
+            order = sorting_order([arrays[key] for key in types])
+            for key in arrays:
+                arrays[key] = take(arrays[key], order)
         columns = [arrays[key] for key in types]
         for column, size in zip(columns, shape, strict=True):
             expect(
