@@ -110,11 +110,13 @@ def squared_error(parts: Sequence[SparseSource], model: Factorization) -> float:
 
 @dataclass
 class Completion(LeastSquares):
-    """The columns in `offsets` are drawn towards their own mean, and have a ridge of their own."""
+    """The columns in `offsets`, and all those of `anchors`, are drawn towards their means ."""
 
     offsets: dict[int, Array] = field(default_factory=dict)
     nonnegative: Sequence[int] = ()
+    anchors: Sequence[int] = ()
     offset_ridge: float = 0.0
+    anchor_ridge: float = 0.0
     centres: dict[int, Array] = field(default_factory=dict)  # in place of the means
     relaxation: float = 0.0
     parts: int = 2  # how many of the source's parts are fitted
@@ -133,10 +135,11 @@ class Completion(LeastSquares):
         model, core, mode, width = problem.model, problem.core, problem.modes[0], problem.design.width
         old, none = source.conformed(model, core), np.zeros(width, bool)
         rows, offsets = padded_copy(old.matrix), self.offsets.get(core, none)
+        anchored = core in self.anchors
         terms = (
             np.flatnonzero(~self.ones.get(core, none)),
-            np.where(offsets, self.offset_ridge, float(self.ridge)),
-            np.where(offsets, self.centres.get(core, column_means(model, core)), 0.0),
+            np.where(offsets, self.offset_ridge, self.anchor_ridge if anchored else self.ridge),
+            np.where(offsets | anchored, self.centres.get(core, column_means(model, core)), 0.0),
             PASSES * (core in self.nonnegative),
             float(self.relaxation),
         )

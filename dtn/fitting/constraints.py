@@ -26,6 +26,7 @@ class Constraints:
     ones: Masks  # the columns that are held constant
     offsets: Masks  # the columns that hold an offset for each label
     has_offsets: bool
+    anchors: list[int]  # see `_anchors`
 
 
 def widened(kind: str, network: Network, times: int = 1) -> Network:
@@ -65,6 +66,17 @@ def _cores(option: str, modes: Sequence[str | int], network: Network, x: HasAxes
     return cores
 
 
+def _anchors(settings: Settings, x: HasAxes) -> list[int]:
+    """The modes whose columns keep entries of about one, and are drawn towards their means like offsets.
+
+    A ridge on three or more factors either kills a component or hardly shrinks it; on two, it shrinks
+    smoothly. So where CP chooses its own ridge, only the two longest modes bear it.
+    """
+    if settings.kind != "cp" or not settings.missing or settings.ridge is not None:
+        return []
+    return sorted(sorted(range(len(x.shape)), key=lambda mode: -x.shape[mode])[2:])
+
+
 def constraints_for(
     settings: Settings, network: Network, x: HasAxes, has_offsets: bool, only: Sequence[int] | None = None
 ) -> Constraints:
@@ -84,4 +96,5 @@ def constraints_for(
             )
         with x.group.agreed():
             memory.require(x.group, 32 * network.width(core) ** 2, "a nonnegative core", "lower the rank")
-    return Constraints(free, nonnegative, *held_columns(settings.kind, network, has_offsets), has_offsets)
+    ones, offsets = held_columns(settings.kind, network, has_offsets)
+    return Constraints(free, nonnegative, ones, offsets, has_offsets, _anchors(settings, x))

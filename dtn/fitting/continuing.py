@@ -77,7 +77,7 @@ def at_working_scale(model: Factorization, constraints: Constraints, balanced: b
                     model, other, bond, 1 / levels if other == core else np.where(offsets, levels, 1)
                 )
     if balanced and model.kind == "cp":
-        scales.balance(model, range(len(model.cores)), constraints.ones)
+        scales.anchor(model, range(len(model.cores)), constraints.anchors, constraints.ones)
     return model
 
 

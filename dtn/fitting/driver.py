@@ -154,6 +154,7 @@ def _record(plan: Plan, asked: Settings, entries: int, meter: Meter) -> Record:
         loss=settings.loss,
         missing=settings.missing,
         offsets=constraints.has_offsets,
+        anchors=modes(constraints.anchors),
         nonnegative=everywhere or modes(constraints.nonnegative) or False,
         fixed=modes(set(range(len(network.terms))) - set(constraints.free)),
         processes=x.group.size,

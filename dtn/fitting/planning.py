@@ -9,11 +9,12 @@ from dtn.errors import InputError, unknown
 from dtn.fitting import continuing, scales, structure
 from dtn.fitting.completion import Completion
 from dtn.fitting.constraints import WITH_OFFSETS, Constraints, widened
-from dtn.fitting.held_out import HeldOut, HeldOutLoop, entry_size
+from dtn.fitting.held_out import HeldOutLoop, entry_size
 from dtn.fitting.loop import Loop
 from dtn.fitting.meter import Meter
 from dtn.fitting.nonnegative import Nonnegative
 from dtn.fitting.poisson import Likelihood, Poisson, PoissonLoop
+from dtn.fitting.ridge_search import LOOSE, STIFF, RidgeSearch
 from dtn.fitting.schedule import Adaptive, Sampled, Schedule, Stage
 from dtn.fitting.settings import Settings
 from dtn.fitting.starts import STARTS, Beginning, scaled
@@ -57,8 +58,10 @@ def loop_for(source: Source, settings: Settings, constraints: Constraints, meter
     method, ridge, ones = settings.parts, float(settings.ridge or 0), constraints.ones
     rest = constraints.free, settings, meter
     if isinstance(source, KnownSource):
-        completion = Completion(ridge, ones, constraints.offsets, constraints.nonnegative)
-        return HeldOutLoop(source, method, completion, *rest)
+        completion = Completion(
+            ridge, ones, constraints.offsets, constraints.nonnegative, constraints.anchors
+        )
+        return HeldOutLoop(source, method, completion, *rest, constraints=constraints, restart=_restart)
     if settings.loss == "poisson":
         assert isinstance(source, SparseSource)
         return PoissonLoop(source, method, Poisson(ridge), *rest)
@@ -77,8 +80,12 @@ def default_samples(loop: Loop, model: Factorization) -> int:
 
 def schedule_for(loop: Loop, model: Factorization) -> Schedule:
     source, settings, method = loop.source, loop.settings, loop.method
-    if settings.missing or settings.loss == "poisson":
-        return HeldOut() if settings.missing else Likelihood()
+    if settings.missing:
+        several = model.kind == "cp" and settings.is_fresh and settings.ridge is None
+        plan = (LOOSE, STIFF, LOOSE, LOOSE) if several else (STIFF,)
+        return RidgeSearch(plan=plan, may_vary=settings.ridge is None)
+    if settings.loss == "poisson":
+        return Likelihood()
     sparse_cp = isinstance(source, SparseSource) and model.network.is_khatri_rao
     # Only the sparse CP kernels gain from float32, whose range must also hold the tensor's squared norm.
     narrow = "float32" if sparse_cp and 1e-12 < source.norm < 1e12 and not settings.fixed else "float64"
@@ -122,7 +129,7 @@ def _start_name(loop: Loop, constraints: Constraints, number: int) -> str:
     name = settings.init or loop.method.start or "data"
     if name not in STARTS:
         raise unknown("start", name, STARTS)
-    if settings.init is None and (settings.missing or settings.loss == "poisson"):
+    if settings.init is None and settings.missing:
         return "random"
     by_svd = name == "svd" or (name == "data" and not sparse and settings.kind in ("tucker", "tt"))
     return "random" if by_svd and (number or (constraints.nonnegative and not settings.init)) else name
@@ -137,7 +144,9 @@ def _with_entry_size(
     for number, core in enumerate(model.cores):
         rows = core.matrix
         totals = model.group.sum(np.array([np.vdot(rows, rows), rows.size]))
-        rows = rows * (size / (math.sqrt(totals[0] / totals[1]) or 1))
+        rows = rows * (
+            (1 if number in constraints.anchors else size) / (math.sqrt(totals[0] / totals[1]) or 1)
+        )
         if number in constraints.ones:
             rows[:, constraints.ones[number]] = level
         if number in constraints.offsets:
@@ -161,12 +170,19 @@ def fresh_start(
     for core in constraints.nonnegative:
         model.cores[core] = scales.with_matrix(model.cores[core], abs(model.cores[core].matrix))
     if isinstance(source, KnownSource):
-        size = entry_size(model, source, constraints.has_offsets)
+        size = entry_size(model, source, constraints)
         return _with_entry_size(model, size, constraints, source.mean)
     if constraints.ones:  # in PITF a term is the product of two free entries
         size = math.sqrt(norm / math.prod(map(math.sqrt, source.sizes)) / model.network.width(0))
         return _with_entry_size(model, size, constraints, 0.0)
     return scaled(model, norm)
+
+
+def _restart(loop: HeldOutLoop, model: Factorization, attempt: int) -> Factorization:
+    """One attempt tries signed numbers; the others, and stiff anchors above all, need positive ones."""
+    name = "centred" if attempt == 2 and not loop.constraints.nonnegative else "random"
+    settings = loop.settings.changed(seed=loop.settings.seed + (attempt << 24), init=name)
+    return fresh_start(replace(loop, settings=settings), model, loop.constraints, False, 0)
 
 
 def continued_start(loop: Loop, given: Factorization, constraints: Constraints) -> Factorization:

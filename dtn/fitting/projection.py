@@ -102,6 +102,7 @@ def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings
     held = continuing.without_weights(model, int(not core)) if weighted else model
     held = replace(held, cores=[each.astype(np.float64) for each in held.cores])
     constraints = constraints_for(settings, held.network, x, bool(run.get("offsets")), [core])
+    constraints = replace(constraints, anchors=[model.mode_number(name) for name in run.get("anchors") or ()])
     held = continuing.at_working_scale(merged(held), constraints, balanced=True)
     back: Any = 1.0
     if model.kind == "cp":
@@ -113,7 +114,8 @@ def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings
     loop: Loop = planning.loop_for(source, settings, constraints, Meter(x.group))
     schedule = planning.schedule_for(loop, held)
     if isinstance(loop.update, Completion):  # its ridges are settled, so a plain loop serves
-        update = replace(loop.update, offset_ridge=run.get("offset_ridge") or 0.0, centres={core: means})
+        ridges = {name: run.get(name) or 0.0 for name in ("offset_ridge", "anchor_ridge")}
+        update = replace(loop.update, centres={core: means}, **ridges)
         loop, schedule = Loop(source, loop.method, update, [core], settings, loop.meter), Schedule()
     state = State(held, schedule)
     loop.run(state) if core in constraints.nonnegative else loop.sweep(state, left=0)

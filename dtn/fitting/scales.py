@@ -58,3 +58,19 @@ def balance(
         if abs(shifts).max() > np.log(slack):
             for core, shift in zip(joined, shifts, strict=True):
                 rescale(model, core, bond, np.exp(shift))
+
+
+def anchor(
+    model: Factorization, cores: Sequence[int], anchors: Sequence[int], ones: Mapping[int, Array]
+) -> None:
+    """In CP, bring the anchors' columns to a root mean square of one, and balance the other cores."""
+    bond, others = model.network.bonds(0), [core for core in cores if core not in anchors]
+    for core in anchors:
+        if core in cores and others:
+            sizes = (
+                slice_norms(model, core, bond) / max(1, model.group.sum(len(model.cores[core].values))) ** 0.5
+            )
+            kept = (sizes == 0) | ones.get(core, False) | ones.get(others[0], False)
+            rescale(model, core, bond, 1 / np.where(kept, 1, sizes))
+            rescale(model, others[0], bond, np.where(kept, 1, sizes))
+    balance(model, others, ones)

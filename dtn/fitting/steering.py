@@ -22,4 +22,4 @@ class SteeredLoop(Loop):
 
     def findings(self, state: State) -> Record:
         """The fields of the run's record that this kind of fit decides."""
-        return Record(ridge=self.update.ridge, offset_ridge=None, held_out_error=None, deviance=None)
+        return Record(ridge=self.update.ridge, held_out_error=None, deviance=None)

@@ -1,5 +1,6 @@
 """A CP model's rates at the nonzeros of a tensor of counts. `lanes` spans a whole padded row."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ def dot(_: Any, first: Any, second: Any) -> Any:
     """The inner product of two rows."""
 
     def emit(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
-        terms = builder.fmul(*rows)
+        lines = zip(*(cgutils.unpack_tuple(builder, row, first.lines) for row in rows), strict=True)
+        terms = reduce(builder.fadd, (builder.fmul(*pair) for pair in lines))
         number = terms.type.element
-        name = f"llvm.vector.reduce.fadd.v{first.width}f{first.dtype.bitwidth}"
+        name = f"llvm.vector.reduce.fadd.v{terms.type.count}f{first.dtype.bitwidth}"
         total = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(number, [number, terms.type]), name
         )
