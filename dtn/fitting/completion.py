@@ -112,6 +112,7 @@ def squared_error(parts: Sequence[SparseSource], model: Factorization) -> float:
 class Completion(LeastSquares):
     """The columns in `offsets`, and all those of `anchors`, are drawn towards their means ."""
 
+    held: dict[int, Array] = field(default_factory=dict)  # columns that keep their values
     offsets: dict[int, Array] = field(default_factory=dict)
     nonnegative: Sequence[int] = ()
     anchors: Sequence[int] = ()
@@ -137,7 +138,7 @@ class Completion(LeastSquares):
         rows, offsets = padded_copy(old.matrix), self.offsets.get(core, none)
         anchored = core in self.anchors
         terms = (
-            np.flatnonzero(~self.ones.get(core, none)),
+            np.flatnonzero(~self.held.get(core, none)),
             np.where(offsets, self.offset_ridge, self.anchor_ridge if anchored else self.ridge),
             np.where(offsets | anchored, self.centres.get(core, column_means(model, core)), 0.0),
             PASSES * (core in self.nonnegative),
@@ -178,7 +179,7 @@ class Completion(LeastSquares):
         size = np.vdot(residual, direction)
         enough = 1e-3 * size
         for _ in range(CORE_STEPS):
-            if size <= enough or (curvature := -np.vdot(direction, image := slope(direction, 0))) <= 0:
+            if size <= enough or (curvature := -float(np.vdot(direction, image := slope(direction, 0)))) <= 0:
                 break
             solution, residual = solution + size / curvature * direction, residual + size / curvature * image
             smoothed, before = guide.solve(residual, self.ridge), size

@@ -72,7 +72,7 @@ def _anchors(settings: Settings, x: HasAxes) -> list[int]:
     A ridge on three or more factors either kills a component or hardly shrinks it; on two, it shrinks
     smoothly. So where CP chooses its own ridge, only the two longest modes bear it.
     """
-    if settings.kind != "cp" or not settings.missing or settings.ridge is not None:
+    if settings.kind != "cp" or not settings.missing or settings.ridge is not None or settings.fixed:
         return []
     return sorted(sorted(range(len(x.shape)), key=lambda mode: -x.shape[mode])[2:])
 
@@ -81,7 +81,7 @@ def constraints_for(
     settings: Settings, network: Network, x: HasAxes, has_offsets: bool, only: Sequence[int] | None = None
 ) -> Constraints:
     """With `only`, just those cores are solved for. Every process makes this call."""
-    cores = sorted(range(len(network.terms)), key=lambda core: network.modes(core) or [math.inf])
+    cores = sorted(range(len(network.terms)), key=lambda core: network.modes(core) or [len(x.shape)])
     fixed = _cores("fixed", settings.fixed, network, x)
     if len(fixed) == len(cores):
         raise InputError("every mode is fixed, so there is nothing to fit")

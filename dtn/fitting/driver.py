@@ -129,9 +129,10 @@ def _best(plan: Plan, outcomes: list[Outcome]) -> Outcome:
         scores = [agreement(best.model, other.model, components) for other in outcomes if other is not best]
         best.run["agreement"] = sum(scores) / len(scores)
         if plan.x.group.process == 0:
+            fits = ", ".join(f"{start.fit:.6f}" for start in starts)
             logging.getLogger("dtn").info(
                 f"kept start {outcomes.index(best) + 1} of {len(outcomes)}; "
-                f"fits {', '.join(f'{start.fit:.6f}' for start in starts)}; agreement {best.run.agreement:.3f}"
+                f"fits {fits}; agreement {best.run.agreement:.3f}"
             )
     return best
 

@@ -78,7 +78,7 @@ class HeldOutLoop(SteeredLoop):
         if self.constraints.anchors:
             scales.anchor(model, self.free, self.constraints.anchors, self.constraints.ones)
         else:
-            super().before_solves(state)
+            scales.balance(model, self.free, self.constraints.ones)
         if model.kind in ("cp", "pitf") and search.searching and search.trial and not search.age:
             self._revive(model)
 
@@ -125,4 +125,8 @@ class HeldOutLoop(SteeredLoop):
         assert isinstance(search, RidgeSearch)
         update = self._steer(state.model, search)
         ridges = {"offset_ridge": update.offset_ridge, "anchor_ridge": update.anchor_ridge}
-        return Record(super().findings(state) | ridges, held_out_error=search.held_out_error)
+        return Record(
+            super().findings(state) | ridges,
+            held_out_error=search.held_out_error,
+            search=search.best and list(search.best),
+        )

@@ -14,7 +14,7 @@ from dtn.fitting.loop import Loop
 from dtn.fitting.meter import Meter
 from dtn.fitting.nonnegative import Nonnegative
 from dtn.fitting.poisson import Likelihood, Poisson, PoissonLoop
-from dtn.fitting.ridge_search import LOOSE, STIFF, RidgeSearch
+from dtn.fitting.ridge_search import LOOSE, STIFF, Attempt, RidgeSearch
 from dtn.fitting.schedule import Adaptive, Sampled, Schedule, Stage
 from dtn.fitting.settings import Settings
 from dtn.fitting.starts import STARTS, Beginning, scaled
@@ -48,9 +48,10 @@ def given_model(x: Tensor, source: Source, settings: Settings) -> tuple[Factoriz
         given = continuing.without_weights(given, min(set(range(len(x.shape))) - fixed, default=0))
     given = continuing.on_structure(given, wanted)
     has_offsets = init.kind == kind and bool((init.run or {}).get("offsets"))
-    if settings.rank is not None and given.network not in (wanted, has_offsets and widened(kind, wanted)):
-        if given.network != structure.with_feasible_ranks(kind, wanted, source.sizes, x.group):
-            raise continuing.mismatch()
+    plain = widened(kind, given.network, -has_offsets)
+    differs = settings.rank is not None and wanted not in (given.network, plain)
+    if differs and plain != structure.with_feasible_ranks(kind, wanted, source.sizes, x.group):
+        raise continuing.mismatch()
     return replace(given, kind=kind, run=None), has_offsets and settings.missing and settings.offsets
 
 
@@ -59,7 +60,7 @@ def loop_for(source: Source, settings: Settings, constraints: Constraints, meter
     rest = constraints.free, settings, meter
     if isinstance(source, KnownSource):
         completion = Completion(
-            ridge, ones, constraints.offsets, constraints.nonnegative, constraints.anchors
+            ridge, {}, ones, constraints.offsets, constraints.nonnegative, constraints.anchors
         )
         return HeldOutLoop(source, method, completion, *rest, constraints=constraints, restart=_restart)
     if settings.loss == "poisson":
@@ -78,12 +79,18 @@ def default_samples(loop: Loop, model: Factorization) -> int:
     return max(1024, 32 * width)
 
 
+def _attempts(settings: Settings) -> list[Attempt]:
+    if not settings.is_fresh:  # a model goes on from where its own search ended
+        return [Attempt(*(settings.init.run or {}).get("search") or LOOSE)]
+    if settings.ridge is not None:
+        return [LOOSE]
+    return [LOOSE, STIFF, LOOSE, LOOSE] if settings.kind == "cp" else [LOOSE, STIFF]
+
+
 def schedule_for(loop: Loop, model: Factorization) -> Schedule:
     source, settings, method = loop.source, loop.settings, loop.method
     if settings.missing:
-        several = model.kind == "cp" and settings.is_fresh and settings.ridge is None
-        plan = (LOOSE, STIFF, LOOSE, LOOSE) if several else (STIFF,)
-        return RidgeSearch(plan=plan, may_vary=settings.ridge is None)
+        return RidgeSearch(plan=_attempts(settings), may_vary=settings.ridge is None)
     if settings.loss == "poisson":
         return Likelihood()
     sparse_cp = isinstance(source, SparseSource) and model.network.is_khatri_rao

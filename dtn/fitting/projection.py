@@ -1,4 +1,4 @@
-"""Rows for the new labels of one mode, with the rest of a model held fixed. Every process makes every call."""
+"""Rows for the new labels of one mode, with the rest held fixed. Every process makes every call."""
 
 import logging
 from dataclasses import replace
@@ -20,7 +20,7 @@ from dtn.layouts import SparseSource
 from dtn.layouts.copies import distinct
 from dtn.layouts.known import KnownSource
 from dtn.networks.core import Core
-from dtn.networks.factorization import Factorization
+from dtn.networks.factorization import Factorization, Record
 from dtn.networks.merging import merged, mode_groups
 from dtn.parallel.group import Group
 from dtn.tensors.alignment import is_unlabelled, matching_modes, translate
@@ -83,7 +83,7 @@ def _new_entries(model: Factorization, x: SparseTensor, mode: int) -> SparseTens
 
 def _has_row(model: Factorization, mode: int, positions: Array) -> Array:
     rows = model.cores[model.network.core_of(mode)].rows(positions, model.group)
-    return rows.any(axis=tuple(range(1, rows.ndim)))
+    return np.asarray(rows.any(axis=tuple(range(1, rows.ndim))))
 
 
 def _settings(model: Factorization) -> Settings:
@@ -96,7 +96,7 @@ def _settings(model: Factorization) -> Settings:
 
 def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings) -> Core:
     """The rows of x's slices, at the scale of the model's own."""
-    run, groups = model.run or {}, mode_groups(model.network)
+    run, groups = Record(model.run or ()), mode_groups(model.network)
     source = KnownSource(x, groups, None) if settings.missing else SparseSource(x, groups)
     weighted = model.kind in ("cp", "pitf")
     held = continuing.without_weights(model, int(not core)) if weighted else model
@@ -114,7 +114,7 @@ def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings
     loop: Loop = planning.loop_for(source, settings, constraints, Meter(x.group))
     schedule = planning.schedule_for(loop, held)
     if isinstance(loop.update, Completion):  # its ridges are settled, so a plain loop serves
-        ridges = {name: run.get(name) or 0.0 for name in ("offset_ridge", "anchor_ridge")}
+        ridges: dict[str, Any] = {name: run.get(name) or 0.0 for name in ("offset_ridge", "anchor_ridge")}
         update = replace(loop.update, centres={core: means}, **ridges)
         loop, schedule = Loop(source, loop.method, update, [core], settings, loop.meter), Schedule()
     state = State(held, schedule)

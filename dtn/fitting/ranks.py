@@ -52,7 +52,7 @@ def _held_out_error(x: Any, model: Factorization, settings: Settings) -> float |
         and not all(map(model.network.modes, range(len(model.cores))))
     ):
         return None
-    return (driver.fit(x, masked).run or {}).get("held_out_error")
+    return Record(driver.fit(x, masked).run or ()).held_out_error
 
 
 def compare_ranks(

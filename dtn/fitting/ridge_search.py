@@ -1,9 +1,10 @@
 """The search for a ridge and a stopping point, from held-out errors alone. It holds only plain numbers.
 
 A trial sweeps under one multiplier of the ridge until the error stalls. An attempt halves the multiplier
-from trial to trial, until the error clearly rises. While the best model overfits, CP makes more attempts.
+from trial to trial, until the error clearly rises. While the best model overfits, more attempts are made.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ LOOSE, STIFF = Attempt(1.0, 1.0), Attempt(8.0, 100.0)
 
 @dataclass
 class RidgeSearch(Schedule):
-    plan: tuple[Attempt, ...] | list[Attempt] = (STIFF,)
+    plan: Sequence[Attempt] = (STIFF,)
     may_vary: bool = True  # False: the user gave the ridge
     searching: bool = True
     noise: float | None = None  # the least error of this attempt, or that of its start
@@ -81,7 +82,8 @@ class RidgeSearch(Schedule):
             ended = error > (1 - STALL) * least and self.trial_least != least
         else:
             ended = self.failures >= FAILURES or self.setting[0] < LEAST_MULTIPLIER
-            if self.failures >= FAILURES and self.first_is_best and self.setting[1] == STIFF.stiffness:
+            may_rise = self.setting[1] == STIFF.stiffness or len(self.plan) == 1
+            if self.failures >= FAILURES and self.first_is_best and may_rise:
                 ended, self.scale, self.step = False, 1.0, 2.0
         if not self.attempt and len(self.plan) > 1 and error > NOISY * (self.noise or error):
             ended = True

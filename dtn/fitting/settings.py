@@ -17,11 +17,8 @@ LOSSES = ("squared", "poisson")
 
 
 def require_number(name: str, value: Any, least: float, whole: bool = False, below: float = math.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral if whole else Real)
-        or not least <= value < below
-    ):  # type: ignore[operator]
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not least <= value < below:
         bounds = f"at least {least}" + (f" and below {below:g}" if below < math.inf else "")
         raise InputError(f"{name} must be a {'whole ' * whole}number, {bounds}, not {value!r}")
 

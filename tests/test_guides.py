@@ -1,0 +1,70 @@
+"""Every command and program in docs/guides, on small data with the same columns."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dtn
+
+GUIDES = Path(__file__).parents[1] / "docs" / "guides"
+
+
+@pytest.fixture
+def follow(run_dtn, tmp_path, monkeypatch, capsys):
+    """Run a guide's blocks in order. Returns what each command or program printed."""
+
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        printed = []
+        for language, block in re.findall(
+            r"```(sh|python)\n(.*?)```", (GUIDES / name).read_text("utf-8"), re.S
+        ):
+            if language == "python":
+                exec(block, {})
+                printed.append(capsys.readouterr().out)
+            else:
+                printed += [run_dtn(*shlex.split(line)[1:]).stdout for line in block.splitlines()]
+        return printed
+
+    return run
+
+
+def test_the_event_log_guide_finds_the_twin_airport_and_the_odd_day(follow, tmp_path):
+    rng, airports = np.random.default_rng(0), np.array(["LAX", "SFO", *(f"A{n}" for n in range(18))])
+    routes, days = rng.random((20, 14)) ** 6, pd.date_range("2013-01-01", periods=40).strftime("%Y-%m-%d")
+    routes[1] = routes[0]
+    counts = rng.poisson(np.repeat(40 * routes[:, :, None], 40, 2))
+    counts[:, :, 17] *= rng.random((20, 14)) < 0.3
+    dest, carrier, day = np.repeat(np.argwhere(counts), counts[counts > 0], 0).T
+    pd.DataFrame({"carrier": carrier, "dest": airports[dest], "date": days[day]}).to_csv(
+        tmp_path / "flights.csv"
+    )
+    ranks, _, _, neighbours, odd = follow("event-log.md")
+    assert len(ranks.splitlines()) == 4 and (tmp_path / "flights.html").exists()
+    assert neighbours.splitlines()[1].startswith("SFO") and odd.splitlines()[1].startswith(days[17])
+
+
+def test_the_recommender_guide_adds_a_user(follow, tmp_path):
+    rng = np.random.default_rng(0)
+    titles = np.array(["Toy Story", "Aladdin", "Pulp Fiction", "Fargo", *(f"Film {n}" for n in range(36))])
+    for_children = np.array([1, 1, -1, -1, *[1, -1] * 18])
+    user, film = np.argwhere(rng.random((60, 40)) < 0.6).T
+    stars = 3 + rng.uniform(-1.5, 1.5, 60)[user] * for_children[film] + 0.2 * rng.normal(size=len(user))
+    month = rng.choice(["2016-08", "2016-09"], len(user))
+    table = pd.DataFrame({"userId": user, "title": titles[film], "month": month, "rating": stars})
+    table.to_csv(tmp_path / "ratings.csv")
+    fitted, recommended, *_ = follow("recommender.md")
+    assert "held-out error 0.2" in fitted and len(recommended.splitlines()) == 6
+    best = dtn.load("ratings-grown.h5").recommend({"userId": "new"}, "title", top=5)
+    assert {key["title"] for key, _ in best} <= set(titles[for_children > 0])
+
+
+def test_the_compression_guide_keeps_its_error_bound(follow, tmp_path):
+    x, y, band = np.ogrid[1:2:32j, 1:3:31j, 1:4:12j]
+    np.save(tmp_path / "pines.npy", (1000 * (2 + np.sin(2 * x * y * band))).astype(np.uint16))
+    *table, saved = follow("compression.md")[-1].splitlines()
+    assert len(table) == 6 and 0 < float(saved.split()[-1]) <= 0.05
