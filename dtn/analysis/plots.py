@@ -16,7 +16,7 @@ except ImportError:
 
 BLUE, PALE, ORANGE = "#2f6db5", "#a9c4e4", "#d9762b"
 _AS_TEXT = {"parse_math": False, "usetex": False}
-_MAIN_PHASES = ("read", "prepare", "start", "sweeps", "finish")
+_MAIN_PHASES = ("compile", "read", "prepare", "start", "sweeps", "finish")
 
 
 class Plot(Figure):
