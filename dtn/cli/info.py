@@ -25,7 +25,8 @@ def _of_tensor(x: Any, rank: int | None, processes: int) -> dict[str, Any]:
 
     dense = isinstance(x, DenseTensor)
     sizes = x.shape if dense else [mode["size"] - mode["empty"] for mode in facts["slices"]]
-    needed = int(fit_memory(sizes, x.nnz, rank, processes, dense=dense))
+    counts = not dense and not x.group.any(len(set(x.values[:: 1 + len(x.values) // 4096].tolist())) > 2048)
+    needed = fit_memory(sizes, x.nnz, rank, processes, dense, counts)
     return {**facts, "fit_memory": {"rank": rank, "processes": processes, "bytes_per_process": needed}}
 
 

@@ -10,7 +10,6 @@ from dtn.kernels import jit
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 
-
 INNER = ("sample", "solve")  # the parts of "sweeps"
 
 

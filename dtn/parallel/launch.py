@@ -19,19 +19,32 @@ def _first_setting(names: tuple[str, ...]) -> int | None:
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), None)
 
 
+def launched() -> bool:
+    """Whether a launcher started this process."""
+    return _first_setting((*_SIZE_VARIABLES, *_NUMBER_VARIABLES[:-1])) is not None
+
+
+def library() -> str | None:
+    """The name and version of the MPI library, if one is loaded."""
+    if "mpi4py.MPI" not in sys.modules:
+        return None
+    name, version = sys.modules["mpi4py.MPI"].get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
 def launched_first() -> bool:
     """Whether the launcher numbered this process 0. It holds even when MPI cannot start."""
     return not _first_setting(_NUMBER_VARIABLES)
 
 
-def _visible_cores() -> frozenset[int]:
+def visible_cores() -> frozenset[int]:
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(0))
     return frozenset(range(os.cpu_count() or 1))
 
 
 def _fair_cores(neighbours: list[frozenset[int]]) -> int:
-    mine = _visible_cores()
+    mine = visible_cores()
     cores = max(1, len(mine) // sum(bool(mine & other) for other in neighbours))
     return min(cores, _first_setting(("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK")) or cores)
 
@@ -39,15 +52,13 @@ def _fair_cores(neighbours: list[frozenset[int]]) -> int:
 @cache
 def local() -> Group:
     """This process by itself, without starting MPI or waiting for any other."""
-    launched = _first_setting(_SIZE_VARIABLES) or 1
-    return Group(cores=_fair_cores([_visible_cores()] * launched))
+    return Group(cores=_fair_cores([visible_cores()] * (_first_setting(_SIZE_VARIABLES) or 1)))
 
 
 def world() -> Group:
     """Every process launched. Without a launcher, no MPI library is loaded or needed."""
-    launched = _first_setting(_SIZE_VARIABLES)
-    unsized = launched is None and _first_setting(_NUMBER_VARIABLES[:-1]) is not None
-    if (launched or 1) == 1 and not unsized and "mpi4py.MPI" not in sys.modules:
+    count = _first_setting(_SIZE_VARIABLES)
+    if (count == 1 or not launched()) and "mpi4py.MPI" not in sys.modules:
         return local()
     try:
         from mpi4py import MPI
@@ -56,9 +67,9 @@ def world() -> Group:
             f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your site's MPI "
             "module, or install dtn with its `mpich` extra"
         ) from None
-    if MPI.COMM_WORLD.size == 1 and (launched or 1) > 1:
+    if MPI.COMM_WORLD.size == 1 and (count or 1) > 1:
         raise InputError(
-            f"{launched} processes were launched, but each is alone: the launcher does not match the "
+            f"{count} processes were launched, but each is alone: the launcher does not match the "
             f"MPI library ({MPI.get_vendor()[0]}). Use that library's own mpiexec, or `srun --mpi=pmi2` "
             "for MPICH and `srun --mpi=pmix` for Open MPI"
         )
@@ -79,7 +90,7 @@ def group_of(comm: Any) -> Group:
     from mpi4py import MPI
 
     machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    neighbours = machine.allgather(_visible_cores())
+    neighbours = machine.allgather(visible_cores())
     machine.Free()
     # A private copy keeps our messages apart from the caller's.
     _groups.append((comm, Group(comm.Dup(), _fair_cores(neighbours), len(neighbours))))

@@ -1,5 +1,6 @@
 """How much memory a process may use, and has used."""
 
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -27,7 +28,10 @@ def allowance(group: Group) -> int:
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         limits.append(megabytes << 20)
-    return min(limits) // group.neighbours
+    share = min(limits) // group.neighbours
+    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) << 20
+    cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
+    return min(share, per_core * cores // group.neighbours or share)
 
 
 def require(group: Group, needed: float, what: str, cure: str = "") -> None:
@@ -35,6 +39,14 @@ def require(group: Group, needed: float, what: str, cure: str = "") -> None:
     if needed > (limit := allowance(group)):
         amounts = f"{format_bytes(min(needed, 10**300))} of memory, and a process has {format_bytes(limit)}"
         raise InputError(f"{what} needs {amounts}{'; ' + cure if cure else ''}")
+
+
+def forget_peak() -> None:
+    """Hand freed memory back to the system, and count the peak from now, where Linux allows it."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak() -> int:

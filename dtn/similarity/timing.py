@@ -18,7 +18,7 @@ from dtn.tensors.alignment import on_group
 from dtn.tensors.axes import plain_axes
 
 
-def _random_tucker(rank: int, order: int, size: int, seed: int, group: Group) -> Factorization:
+def random_tucker(rank: int, order: int, size: int, seed: int, group: Group) -> Factorization:
     """The same model on any number of processes, for pair queries only: a process fills just its slab."""
     axes, (terms, output, bonds) = plain_axes([size] * order), named_terms("tucker", order)
     with group.agreed():
@@ -49,7 +49,7 @@ def time_tucker_pairs(
     if min(rank, size, pairs, repeats) < 1:
         raise InputError("the rank, the size, the pairs and the repeats must each be at least 1")
     group = group_of(comm)
-    model = _random_tucker(rank, order, size, seed, group)
+    model = random_tucker(rank, order, size, seed, group)
     keys = np.random.default_rng([seed, 3]).integers(size, size=(2, pairs, order - 1))
 
     def timed(work: Any) -> tuple[float, Any]:

@@ -1,0 +1,1 @@
+"""Scaling studies: running them, and their tables and plots."""
