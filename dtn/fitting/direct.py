@@ -1,13 +1,10 @@
 """Where a fit begins with a direct decomposition. Every process makes every call."""
 
-import copy
 from dataclasses import replace
-from typing import Any
 
 from dtn.errors import InputError
 from dtn.fitting import gauge, structure, svd
 from dtn.fitting.compressed import compressed
-from dtn.fitting.methods import require_honoured
 from dtn.fitting.settings import Settings
 from dtn.layouts import FunctionSource, Source, Tensor
 from dtn.networks.core import Core
@@ -16,13 +13,6 @@ from dtn.networks.network import Network
 
 SINGLE_ROUNDING = 1e-6  # of the error bound is set aside for rounding a model to float32
 FINEST_SWEEP = 1e-6  # normal equations could raise an error smaller than this
-
-
-def _changed(settings: Settings, **values: Any) -> Settings:
-    """Unlike `replace`, it does not check them as if the user had given them."""
-    changed = copy.copy(settings)
-    vars(changed).update(values)
-    return changed
 
 
 def _with_ranks_of(network: Network, cores: list[Core]) -> Network:
@@ -46,7 +36,6 @@ def _within_error(x: Tensor, source: Source, settings: Settings, wanted: svd.Wan
 
 def resolved(x: Tensor, source: Source, settings: Settings) -> Settings:
     """The settings for the loop, with any direct decomposition made and given as `init`."""
-    require_honoured(settings)
     method, kind, error = settings.parts, settings.kind, settings.error
     name = f"the method {settings.method!r}" if method.direct or error is None else "an error bound"
     whole = method.direct or error is not None
@@ -54,9 +43,7 @@ def resolved(x: Tensor, source: Source, settings: Settings) -> Settings:
         raise InputError(f"{name} needs every value of a FunctionTensor; use a rank and a sampled method")
     if method.ridge and settings.ridge is None:
         # Each of the N + 1 cores has about the (N + 1)th root of the tensor's norm.
-        return _changed(
-            settings, ridge=method.ridge * min(source.norm, 1e150) ** (2 - 2 / (len(x.shape) + 1))
-        )
+        return settings.changed(ridge=method.ridge * min(source.norm, 1e150) ** (2 - 2 / (len(x.shape) + 1)))
     if not whole:
         return settings
     if settings.init is not None:
@@ -75,7 +62,7 @@ def resolved(x: Tensor, source: Source, settings: Settings) -> Settings:
     # Only exact sweeps are sure to keep the bound.
     sweeps = not (method.direct or method.adaptive) and (error or 0) >= FINEST_SWEEP
     rank = structure.listed_ranks(kind, model.network)
-    return _changed(settings, init=model, rank=rank, error=None, max_sweeps=settings.max_sweeps * sweeps)
+    return settings.changed(init=model, rank=rank, error=None, max_sweeps=settings.max_sweeps * sweeps)
 
 
 def narrowed(source: Source, settings: Settings) -> Source:

@@ -8,12 +8,15 @@ import numpy as np
 from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
 from dtn.fitting import svd
+from dtn.fitting.gauge import tall_qr
 from dtn.fitting.unfoldings import Cut
 from dtn.kernels.columns import fill_uniform
 from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
 from dtn.networks.core import Core, find
 from dtn.networks.factorization import Factorization
 from dtn.parallel.routing import scramble
+
+LARGE_ENTRIES = 1 << 20  # below this, a sweep costs less than a better start
 
 
 @dataclass(frozen=True)
@@ -77,15 +80,39 @@ def ranges(beginning: Beginning) -> list[Core]:
     )
 
 
+def _sampled_ranges(beginning: Beginning) -> list[Core]:
+    """The range finder on a few fibers of a dense tensor: it costs no pass, and saves about two sweeps."""
+    source, group = beginning.source, beginning.source.group
+    rng = np.random.default_rng([beginning.seed, group.process])
+
+    def basis(mode: int, width: int) -> Core:
+        sizes, width = np.delete(source.sizes, mode), min(width, source.sizes[mode])
+        indices = rng.integers(sizes, size=(len(group.share(8 * width)), len(sizes)))
+        positions, image = source.project_fibers(mode, indices, rng.standard_normal((len(indices), width)))
+        # The noise fills the directions that these fibers lack.
+        noise = beginning.noise(beginning.model.network.core_of(mode), -1.0).matrix[:, :width]
+        largest = group.max(np.abs(image).max(initial=0)) or 1.0
+        return Core(tall_qr(group, image[:, :width] / largest + 1e-6 * noise)[0], positions)
+
+    return _from_bases(beginning, "data", basis)
+
+
 def data(beginning: Beginning) -> list[Core]:
     """Random rows as heavy as their slices; in CP, each component also peaks at one drawn nonzero.
 
-    So the first samples hit nonzeros, however sparse the tensor is. Dense Tucker and trains get an SVD.
+    So the first samples hit nonzeros, however sparse the tensor is.
+    A dense tensor gets an SVD for Tucker and trains and, if it is large, sampled ranges for CP and rings.
     """
     source, network = beginning.source, beginning.model.network
     if not isinstance(source, SparseSource):
-        by_svd = source.readable and beginning.model.kind in ("tucker", "tt")
-        return singular(beginning) if by_svd else centred(beginning)
+        if source.readable and beginning.model.kind in ("tucker", "tt"):
+            return singular(beginning)
+        large = source.readable and source.entries_stored >= LARGE_ENTRIES
+        return (
+            _sampled_ranges(beginning)
+            if large and beginning.model.kind in ("cp", "tr")
+            else centred(beginning)
+        )
     drawn, cores = source.group.concatenate(source.probe(beginning.seed + 1).coords), []
     peaks = np.random.default_rng(beginning.seed).permutation(drawn)[: 8 * network.width(0)]
     peaks = peaks[np.sort(np.unique(peaks, axis=0, return_index=True)[1])][: network.width(0)]

@@ -54,7 +54,9 @@ def _boxed(source: Source, what: str) -> tuple[Boxed, list[Array | None]]:
         )
     occupied = [np.sort(group.concatenate(positions)) for positions in source.positions]
     array = np.zeros((*source.sizes, 1))
-    array[(*map(np.searchsorted, occupied, source.columns), 0)] = source.x.values
+    array[..., 0][tuple(np.searchsorted(*pair) for pair in zip(occupied, source.columns, strict=True))] = (
+        source.x.values
+    )
     return Boxed.from_whole(group.sum(array), range(len(occupied)), group), list(occupied)
 
 

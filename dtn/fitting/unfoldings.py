@@ -84,7 +84,7 @@ class DenseUnfolding:
         width = self.lines.shape[1]
         triangle = np.zeros((width, width))
         for span in threads.spans(len(self.lines), max(8 * width, BLOCK_ENTRIES // width)):
-            triangle = np.linalg.qr(np.concatenate([triangle, self.lines[span]]), "r")
+            triangle = np.linalg.qr(np.concatenate([triangle, self.lines[span]]), mode="r")
         _, values, vectors = np.linalg.svd(tall_qr(self.group, triangle)[1])
         return values**2, vectors.T
 
