@@ -100,13 +100,11 @@ def test_projection_refuses_what_it_cannot_place():
 def test_a_fit_goes_on_over_data_that_has_grown(options):
     array = planted()
     old, whole = table(array[:14, :, :5]), table(array)
-    start = dtn.fit(read(old), 2, max_sweeps=30, **options)
+    start = dtn.fit(read(old), 2, **options)
     before = start.to_dense()
     same = dtn.fit(read(whole), 2, init=start, max_sweeps=0, **options)
     assert np.allclose(predicted(same, old), predicted(start, old))
-    model = dtn.fit(
-        read(whole, MODES if "missing" in options else MODES[::-1]), init=start, max_sweeps=30, **options
-    )
+    model = dtn.fit(read(whole, MODES if "missing" in options else MODES[::-1]), init=start, **options)
     assert np.allclose(predicted(model, whole), whole.value, atol=0.03) and model.run.rank == 2
     assert np.array_equal(start.to_dense(), before)
 

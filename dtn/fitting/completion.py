@@ -18,7 +18,7 @@ from dtn.kernels import rowwise
 from dtn.layouts import SparseSource, products
 from dtn.layouts.copies import Copy
 from dtn.layouts.known import KnownSource
-from dtn.networks.contraction import BATCH, Operand, contract
+from dtn.networks.contraction import BATCH, Operand, contract, plan
 from dtn.networks.core import Core
 from dtn.networks.design import Design
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
@@ -69,11 +69,12 @@ def _normal_equations(design: Design, copy: Copy, fetched: Sequence[Array], side
     return products.by_root(copy, most, padded_zeros(len(copy.starts) - 1, side * side, float), fill)
 
 
-def _batches(
-    parts: Sequence[SparseSource], model: Factorization, size: int
-) -> Iterator[tuple[list[Operand], Array]]:
+def _batches(parts: Sequence[SparseSource], model: Factorization) -> Iterator[tuple[list[Operand], Array]]:
     """This process's entries, as the slices of each core with a data mode, and the values."""
-    modes = range(len(model.axes))
+    modes, network = range(len(model.axes)), model.network
+    terms = [BATCH * len(network.modes(core)) + network.bonds(core) for core in range(len(model.cores))]
+    widest = max(plan(terms, BATCH, {**network.ranks, BATCH: 1024}).largest // 1024, *network.ranks.values())
+    size = max(64, BATCH_ENTRIES // 2 // widest)
     fetched = [[_fetched(part, model, mode) for mode in modes] for part in parts]
     for part, rows in zip(parts, fetched, strict=True):
         copy = part.rooted(0)[0]
@@ -89,21 +90,9 @@ def _modeless(model: Factorization, but: int | None = None) -> list[Operand]:
     return [(model.cores[core].values, model.network.bonds(core)) for core in cores]
 
 
-def _batch_size(model: Factorization) -> int:
-    return max(
-        64,
-        BATCH_ENTRIES
-        // 4
-        * min(model.network.ranks.values())
-        // max(map(model.network.width, range(len(model.cores))))
-        // 8,
-    )
-
-
 def squared_error(parts: Sequence[SparseSource], model: Factorization) -> float:
     errors = (
-        values - contract([*slices, *_modeless(model)], BATCH)
-        for slices, values in _batches(parts, model, _batch_size(model))
+        values - contract([*slices, *_modeless(model)], BATCH) for slices, values in _batches(parts, model)
     )
     return model.group.sum(float(sum(error @ error for error in errors)))
 
@@ -168,7 +157,7 @@ class Completion(LeastSquares):
         def slope(at: Array, weight: float) -> Array:
             """Mᵀ (weight * values - M at) - ridge * at."""
             total = np.zeros(old.values.shape)
-            for slices, values in _batches(source.parts[: self.parts], model, _batch_size(model)):
+            for slices, values in _batches(source.parts[: self.parts], model):
                 fitted = contract([(at.reshape(total.shape), bonds), *slices, *rest], BATCH)
                 total += contract([(weight * values - fitted, BATCH), *slices, *rest], bonds)
             return model.group.sum(total).reshape(1, -1) - self.ridge * at

@@ -23,7 +23,6 @@ from dtn.networks.factorization import Factorization, Record
 OFFSET_PRIOR = 5.0  # the values' variance over that of one mode's offsets
 RELAXATION = 0.8  # used once the error is below CLEAR of the values' spread; on noise it only overfits
 CLEAR = 0.3
-EXACT = 0.01  # a model with less of the spread as its error does not overfit
 WEAK, REVIVED = 0.1, 0.3  # of a column's usual size
 
 
@@ -116,9 +115,13 @@ class HeldOutLoop(SteeredLoop):
         with self.meter.phase("sweeps"):
             state.history[-1]["held_out_error"] = error = self._error(state.model)
         spread = self.known.spread
-        if search.judge(error, error / max(residual, 1e-100) if error > EXACT * spread else 1.0):
+        if search.judge(error, residual, spread):
             state.best = replace(state.model, cores=list(state.model.cores))
             search.searching &= error >= self.settings.tol * spread
+
+    def cut_short(self, state: State) -> tuple[Factorization, float]:
+        model = state.best or state.model
+        return model, 1 - math.sqrt(squared_error(self.known.parts, model)) / self.known.norm
 
     def findings(self, state: State) -> Record:
         search = state.schedule

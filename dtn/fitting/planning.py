@@ -84,7 +84,7 @@ def _attempts(settings: Settings) -> list[Attempt]:
         return [Attempt(*(settings.init.run or {}).get("search") or LOOSE)]
     if settings.ridge is not None:
         return [LOOSE]
-    return [LOOSE, STIFF, LOOSE, LOOSE] if settings.kind == "cp" else [LOOSE, STIFF]
+    return [LOOSE, STIFF, *[LOOSE] * 4] if settings.kind == "cp" else [LOOSE, STIFF]
 
 
 def schedule_for(loop: Loop, model: Factorization) -> Schedule:
@@ -186,8 +186,8 @@ def fresh_start(
 
 
 def _restart(loop: HeldOutLoop, model: Factorization, attempt: int) -> Factorization:
-    """One attempt tries signed numbers; the others, and stiff anchors above all, need positive ones."""
-    name = "centred" if attempt == 2 and not loop.constraints.nonnegative else "random"
+    """Every other attempt tries signed numbers. Stiff anchors need positive ones."""
+    name = "centred" if attempt % 2 == 0 and not loop.constraints.nonnegative else "random"
     settings = loop.settings.changed(seed=loop.settings.seed + (attempt << 24), init=name)
     return fresh_start(replace(loop, settings=settings), model, loop.constraints, False, 0)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dtn.fitting import watchers
 from dtn.fitting.checkpoints import Keeper
-from dtn.fitting.loop import Loop, State
+from dtn.fitting.loop import State
 from dtn.fitting.steering import SteeredLoop
 from dtn.networks.factorization import Factorization, Record
 
@@ -22,8 +22,10 @@ class Outcome:
         return next(loss for loss in losses if loss is not None)
 
 
-def _finish(loop: Loop, state: State, hurried: bool) -> tuple[Factorization, float, bool]:
+def _finish(loop: SteeredLoop, state: State, hurried: bool) -> tuple[Factorization, float, bool]:
     """The model to return, its fit, and whether that fit is exact."""
+    if hurried and (result := loop.cut_short(state)):
+        return *result, True
     if state.schedule.unfinished and not hurried:
         loop.sweep(state, left=0)
     last, exact = state.history[-1] if state.history else Record(fit=None), loop.source.readable

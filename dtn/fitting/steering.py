@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dtn.fitting import scales
 from dtn.fitting.loop import Loop, State
-from dtn.networks.factorization import Record
+from dtn.networks.factorization import Factorization, Record
 
 
 @dataclass
@@ -19,6 +19,10 @@ class SteeredLoop(Loop):
         with self.meter.phase("sweeps"):
             self.before_solves(state)
         return super().sweep(state, left)
+
+    def cut_short(self, state: State) -> tuple[Factorization, float] | None:
+        """A model and its exact fit, if the last one will not do when there is no time for another sweep."""
+        return None
 
     def findings(self, state: State) -> Record:
         """The fields of the run's record that this kind of fit decides."""
