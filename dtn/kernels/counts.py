@@ -10,8 +10,9 @@ from numba.extending import intrinsic
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
-from dtn.kernels.mttkrp import AHEAD
+from dtn.kernels.mttkrp import distance
 from dtn.kernels.registers import fma, load, prefetch, product, store, value_at, zeros
+from dtn.kernels.rowwise import AHEAD
 
 LEAST_RATE = 1e-150  # so that a count where the model is zero gives no infinity
 
@@ -42,7 +43,7 @@ def count_ratios(
     for i in range(len(starts) - 1):
         total, mine = zeros(out, lanes), load(own, i, 0, lanes)
         for n in range(starts[i], starts[i + 1]):
-            prefetch(factors, ids, min(n + AHEAD, last), 0, lanes)
+            prefetch(factors, ids, min(n + distance(factors[0], lanes), last), 0, lanes)
             row = product(factors, ids, n, 0, lanes)
             total = fma(value_at(values, table, n) / max(dot(row, mine), LEAST_RATE), row, total)
         store(out, i, 0, total)

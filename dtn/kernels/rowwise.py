@@ -6,9 +6,10 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
-from dtn.kernels.mttkrp import AHEAD
+from dtn.kernels.mttkrp import distance
 from dtn.kernels.registers import fma, load, prefetch, product, store, value_at
 
+AHEAD = np.uint64(16)  # entries between the prefetch of a row and its use
 BLOCK = 8
 LANES = (0,) * BLOCK
 BATCH = np.uint64(64)  # design rows that stay in the nearest cache
@@ -47,7 +48,7 @@ def normal_equations(
             count = min(BATCH, starts[i + 1] - first)
             for column in range(0, width, BLOCK):
                 for n in range(count):
-                    prefetch(factors, ids, min(first + n + AHEAD, last), column, LANES)
+                    prefetch(factors, ids, min(first + n + distance(factors[0], LANES), last), column, LANES)
                     store(rows, n, column, product(factors, ids, first + n, column, LANES))
             for n in range(count):
                 rows[n, width] = value_at(values, table, first + n)
