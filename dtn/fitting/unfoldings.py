@@ -82,9 +82,9 @@ class DenseUnfolding:
 
     def _by_qr(self) -> tuple[Array, Array]:
         width = self.lines.shape[1]
-        triangle = np.zeros((width, width))
+        triangle: Array = np.zeros((width, width))
         for span in threads.spans(len(self.lines), max(8 * width, BLOCK_ENTRIES // width)):
-            triangle = np.linalg.qr(np.concatenate([triangle, self.lines[span]]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, self.lines[span]]), mode="r"))
         _, values, vectors = np.linalg.svd(tall_qr(self.group, triangle)[1])
         return values**2, vectors.T
 
