@@ -73,7 +73,9 @@ def projection():
         ):
             amounts = cost.own, cost.repeated, cost.received, cost.memory
             rows.append([processes, name, *(round(amount / 1e6, 1) for amount in amounts), cost.collectives])
-    print_table(["processes", "sweep", "own ms", "repeated ms", "MB received", "MB of memory", "collectives"], rows)
+    print_table(
+        ["processes", "sweep", "own ms", "repeated ms", "MB received", "MB of memory", "collectives"], rows
+    )
 
 
 def main():

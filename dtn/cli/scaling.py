@@ -21,6 +21,7 @@ from dtn.scaling import results
 from dtn.storage.atomic import check_output, replacing
 
 command = typer.Typer(rich_markup_mode=None)
+HEADER = ("processes", "seconds", "least", "most", "speed-up", "efficiency", "received", "memory", "work", "")
 IMAGES = ("png", "pdf", "svg")
 
 
@@ -139,8 +140,7 @@ def plot(
         print_json(rows)
     for series in () if json else studies:
         print(f"{series.name}: {results.description(series.study)}")
-        header = ["processes", "seconds", "least", "most", "speed-up", "efficiency", "received", "memory", "imbalance", "note"]
-        print_table(header, map(_cells, series.rows))
+        print_table(HEADER, map(_cells, series.rows))
     with launch.world().agreed():
         if launch.world().process == 0:
             _make_folder(folder)

@@ -15,7 +15,7 @@ from dtn.networks.network import Network, named_terms
 from dtn.tensors.blocks import process_grid
 
 PROPOSALS = 3  # for each draw of the rejection sampler; fitted factors need 1 to 19
-DRAW_EXPONENT = 1.25  # leverage falls faster than the slices' counts do
+DRAW_EXPONENT = 1.15  # leverage falls faster than the slices' counts do
 IMBALANCE = 1.15  # of the nonzeros, when they lie with their rows' owners
 SEARCH = 60  # nanoseconds to look for one sampled fiber
 
@@ -61,7 +61,7 @@ def _network(order: int, rank: int) -> Network:
 
 def _tensor_bytes(order: int, held: float, processes: int, counts: bool, imbalance: float = 1.0) -> float:
     """The entries as they were read, and their sorted copies."""
-    coded = counts and held >= LARGE
+    coded = counts and held * processes >= LARGE
     entry, copy = 4 * order + 8, 4 * (order - 1) + (2 if coded else 8)
     if processes == 1:  # its first copy shares arrays with the entries as read
         return held * (entry + order * copy - (4 if coded else 12))

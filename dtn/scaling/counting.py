@@ -14,7 +14,7 @@ def counted(x: SparseTensor, rank: int, samples: int | None) -> dict[str, Any]:
     """For a CP fit by exact or leverage-sampled sweeps. Every process makes this call.
 
     `memory` is the most bytes in arrays on any process, the tensor as it was read included.
-    `bytes` is the most that any received in the last sweep. `work` and `entries` are the largest over the mean.
+    `bytes` is the most that any received in the last sweep. `work` and `entries` are largest over mean.
     """
     method = "leverage" if samples else "als"
     settings = Settings(rank, method=method, samples=samples, max_sweeps=SWEEPS, tol=0, threads=1)
@@ -30,7 +30,6 @@ def counted(x: SparseTensor, rank: int, samples: int | None) -> dict[str, Any]:
     return {
         "memory": x.group.max(peak),
         "bytes": run.history[-1].bytes,
-        "sampler_bytes": run.phases.get("sample", {"bytes": [0] * 3})["bytes"][2] / SWEEPS,
         "multiplied": sweeps["work"][1] * x.group.size / SWEEPS,
         **{name: sweeps[name][2] / max(1, sweeps[name][1]) for name in ("work", "entries")},
     }

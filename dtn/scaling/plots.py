@@ -21,7 +21,7 @@ def draw(series: Series, path: Path) -> None:
         panel.set_xscale("log", base=2)
         panel.set_xticks(counts, map(str, counts))
     speedup.set_yscale("log", base=2)
-    speedup.set_yticks(counts, map(str, counts))
+    speedup.yaxis.set_major_formatter("{x:g}")
     speedup.set_ylabel("scaled speed-up" if weak else "speed-up")
     efficiency.set_ylabel("efficiency")
     efficiency.set_ylim(0, max(1.1, efficiency.get_ylim()[1]))
