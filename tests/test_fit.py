@@ -56,6 +56,14 @@ def test_a_planted_cp_model_is_recovered(method):
     assert fitted.run.fit == pytest.approx(fitted.score(x), abs=1e-9)
 
 
+@pytest.mark.mpi
+@pytest.mark.parametrize("seed", range(3))
+def test_auto_leaves_the_local_minima_that_hold_als(seed):
+    x, planted = dtn.generate((100,) * 5, 8, 20_000, seed=1)
+    assert dtn.factor_match(dtn.fit(x, 8, seed=seed), planted) > 0.95
+    assert dtn.factor_match(dtn.fit(x, 8, seed=seed, method="als", max_sweeps=20), planted) < 0.95
+
+
 @pytest.mark.parametrize("model", RANKS)
 def test_extrapolation_never_lowers_the_fit_that_it_reports_truly(model):
     array, fits = noisy(noise=1.0), []
@@ -73,7 +81,7 @@ def test_extrapolation_never_lowers_the_fit_that_it_reports_truly(model):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("sweeps", [3, 40])
+@pytest.mark.parametrize("sweeps", [4, 60])
 def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     """The costs are set as if the tensor were large."""
     monkeypatch.setattr(costs, "sampled_sweep", lambda network, samples, *_: samples / 4000)
@@ -83,8 +91,8 @@ def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     array *= np.random.default_rng(0).random(array.shape) < 0.02
     fitted = dtn.fit(as_sparse(array), 3, samples=100, max_sweeps=sweeps)
     counts = [step.samples for step in fitted.run.history]
-    assert counts[0] == 100 and counts[-1] is None
-    assert sweeps == 3 or max(filter(None, counts)) > 100
+    assert counts[:2] == [None, 100] and counts[-2:] == [None, None]
+    assert sweeps == 4 or max(filter(None, counts)) > 100
     assert fitted.run.fit_is_exact
     assert fitted.run.fit == pytest.approx(true_fit(fitted, array), abs=1e-9)
     for mode, factor in enumerate(fitted.factors):
@@ -113,7 +121,10 @@ def test_a_wide_core_is_solved_from_sampled_entries():
     expression, ranks = "abc,ia,jb,kc->ijk", dict(a=7, b=8, c=6)
     array = np.einsum(expression, *random_cores(expression, (12, 14, 10), ranks), optimize=True)
     assert (
-        true_fit(dtn.fit(array, (7, 8, 6), "tucker", method="leverage", init="random", max_sweeps=5), array)
+        true_fit(
+            dtn.fit(as_function(array), (7, 8, 6), "tucker", method="leverage", init="random", max_sweeps=5),
+            array,
+        )
         > 0.9999
     )
 

@@ -17,6 +17,7 @@ from dtn.fitting.loop import State
 from dtn.fitting.meter import Meter
 from dtn.fitting.normal_form import normal_form
 from dtn.fitting.running import Outcome, run_start
+from dtn.fitting.schedule import Sampled
 from dtn.fitting.settings import Settings
 from dtn.layouts import Source, Tensor, source_of
 from dtn.layouts.known import KnownSource
@@ -103,7 +104,7 @@ def _outcome(
     with meter.phase("prepare"):
         loop = planning.loop_for(source, settings, plan.constraints, meter)
         schedule = planning.schedule_for(loop, blank)
-        sampled = getattr(schedule, "samples", None) is not None and loop.method.samples_factors
+        sampled = isinstance(schedule, Sampled) and loop.method.samples_factors
         source.arrange(sampled)
     with meter.phase("start"):
         state = keeper.restored(blank, schedule) or State(

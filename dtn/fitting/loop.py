@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dtn.fitting import costs, gauge
+from dtn.fitting.exchange import exchange_component
 from dtn.fitting.meter import Meter
 from dtn.fitting.methods import Method
 from dtn.fitting.problems import Problem, SampledEntries, SampledProblem
@@ -63,10 +64,13 @@ class Loop:
         source, meter, number = self.source, self.meter, len(state.history) + 1
         stage = state.schedule.stage(number, left)
         with meter.phase("prepare"):
-            source.arrange(sampled=stage.samples is not None and self.method.samples_factors)
+            self.arrange(stage)
         received, work = meter.bytes["sweeps"], source.work
         with meter.phase("sweeps"):
+            if stage.exchange:
+                exchange_component(source, state.model, self._probe())
             problem = self._solve_all(state.model, stage, number)
+        meter.count(source.work - work, source.entries_held)
         touched = source.group.sum(source.work - work)
         # Where the fit steers the method, finding it is part of the sweep's time.
         with meter.phase("sweeps" if self.method.adaptive and source.readable else "evaluate"):
@@ -83,6 +87,16 @@ class Loop:
             state.best, state.best_fit = replace(state.model, cores=list(state.model.cores)), fit
         return state.schedule.observe(fit, self.settings.tol, self.relative_cost(state.model, stage, touched))
 
+    def arrange(self, stage: Stage) -> None:
+        """On one machine, `auto` samples in the exact layout: two reshuffles cost more than they save."""
+        group = self.source.group
+        stays = self.method.adaptive and group.neighbours == group.size
+        self.source.arrange(sampled=stage.samples is not None and self.method.samples_factors and not stays)
+
+    def _probe(self) -> Probe:
+        self.probe = self.probe or self.source.probe(self.settings.seed)
+        return self.probe
+
     def relative_cost(self, model: Factorization, stage: Stage, touched: float) -> float:
         """A sweep's cost over that of an exact one, if its fibers hold so many entries."""
         if stage.samples is None:
@@ -94,8 +108,7 @@ class Loop:
 
     def measure(self, model: Factorization, check: str | None, last: Problem | None = None) -> float | None:
         if check == "estimate":
-            self.probe = self.probe or self.source.probe(self.settings.seed)
-            return self.source.estimate_fit(model, self.probe)
+            return self.source.estimate_fit(model, self._probe())
         return self.update.fit(last or Problem(self.source, model, 0)) if check else None
 
     def _solve_all(self, model: Factorization, stage: Stage, number: int) -> Problem | None:
@@ -117,12 +130,16 @@ class Loop:
         modes, design = model.network.modes(core), Design.of(model, core)
         if core in self.update.ones:
             design = design.columns(np.flatnonzero(~self.update.ones[core]))
-        exact = stage.samples is None or (modes and not self.method.samples_factors) or not design.modes
-        if exact or self.method.sampler is None:
+        count = max(stage.samples or 0, 0 if modes else ENTRIES_PER_UNKNOWN * design.width)
+        if modes or not self.method.samples_factors:
+            exact = bool(modes) and not self.method.samples_factors
+        else:  # for a core with no mode, a pass over the tensor can be cheaper than its sampled entries
+            work = self.source.entries_stored * min(model.network.ranks.values())
+            exact = self.source.readable and work < 10 * count * design.width
+        if exact or stage.samples is None or self.method.sampler is None or not design.modes:
             return Problem(self.source, model, core)
         with self.meter.phase("sample"):
             rng = np.random.default_rng([self.settings.seed, number, core, model.group.process])
-            count = max(stage.samples or 0, 0 if modes else ENTRIES_PER_UNKNOWN * design.width)
             drawn = sketch(self.method.sampler, design, count, rng, (modes or [0])[0], stage.by_inclusion)
             return (SampledProblem if modes else SampledEntries)(self.source, model, core, drawn)
 

@@ -84,6 +84,8 @@ def _attempts(settings: Settings) -> list[Attempt]:
         return [Attempt(*(settings.init.run or {}).get("search") or LOOSE)]
     if settings.ridge is not None:
         return [LOOSE]
+    if settings.kind == "pitf":  # its terms have two factors, which come back smoothly as the ridge falls
+        return [STIFF]
     return [LOOSE, STIFF, *[LOOSE] * 4] if settings.kind == "cp" else [LOOSE, STIFF]
 
 
@@ -112,7 +114,10 @@ def schedule_for(loop: Loop, model: Factorization) -> Schedule:
         touched = samples * sum(source.sizes)
     cheap = loop.relative_cost(model, Stage(samples, early), touched) < 0.2
     # The noise of sampling would undo much of a model that is being continued.
-    return Adaptive(early, final_dtype=dtype, samples=samples if cheap and settings.is_fresh else None)
+    first = samples if cheap and settings.is_fresh else None
+    plain = loop.update.is_plain and not loop.update.needs_old_core and not settings.fixed
+    exchanges = plain and model.network.is_khatri_rao and settings.is_fresh
+    return Adaptive(early, final_dtype=dtype, samples=first, opening=sparse_cp and cheap, exchanges=exchanges)
 
 
 def _norm(loop: Loop) -> float:
@@ -136,7 +141,10 @@ def _start_name(loop: Loop, constraints: Constraints, number: int) -> str:
     name = settings.init or loop.method.start or "data"
     if name not in STARTS:
         raise unknown("start", name, STARTS)
-    if settings.init is None and settings.missing:
+    # In sparse CP, `auto` takes its start from the data by an exact sweep, which favours no slice.
+    if settings.init is None and (
+        settings.missing or (loop.method.adaptive and sparse and settings.kind == "cp")
+    ):
         return "random"
     by_svd = name == "svd" or (name == "data" and not sparse and settings.kind in ("tucker", "tt"))
     return "random" if by_svd and (number or (constraints.nonnegative and not settings.init)) else name

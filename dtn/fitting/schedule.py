@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 CHECK_EVERY = 5  # sampled sweeps between two exact fits, each of which costs a pass over the tensor
+WINDOW = 4  # sampled sweeps over which `auto` judges progress, since one alone is noise
+EXCHANGE_EVERY = 10  # exact sweeps
 PATIENCE = 3  # checks with no gain that end a sampled fit
 
 
@@ -17,6 +19,7 @@ class Stage(NamedTuple):
     relaxation: float = 0.0  # how far to go past each solution, as a share of the step to it
     check: str | None = "exact"  # how the fit is found afterwards: "exact", "estimate" or not at all
     by_inclusion: bool = False  # see `sketch`
+    exchange: bool = False  # first try to replace a component of CP
 
 
 @dataclass
@@ -79,34 +82,53 @@ class Adaptive(Schedule):
 
     final_dtype: str = "float64"
     samples: int | None = None
+    opening: bool = False  # an exact sweep comes first, which finds patterns too local for samples to hit
     relaxation: float | None = 0.0  # None: the update cannot be relaxed
     rough: bool = False  # the last sweep was sampled, or not in the final type
+    exchanges: bool = False  # whether components may be replaced
+    waited: int = 0  # sweeps since the samples last grew, or since the last try at an exchange
 
     def stage(self, sweep: int, left: int) -> Stage:
-        if not left:
-            self.samples, self.dtype = None, self.final_dtype
+        if left < 2 and (
+            sweep > 1 or not left
+        ):  # it takes two exact sweeps to reach the rows that samples missed
+            self.samples, self.opening = None, False
+        self.dtype = self.dtype if left else self.final_dtype
         self.rough = self.samples is not None or self.dtype != self.final_dtype
-        if self.samples is not None:
+        if self.samples is not None and not self.opening:
             return Stage(self.samples, self.dtype, check="estimate", by_inclusion=True)
-        return Stage(None, self.dtype, self.relaxation or 0.0 if left else 0.0)
+        exchange = self.exchanges and self.waited >= EXCHANGE_EVERY and left > 2
+        self.waited = 0 if exchange else self.waited
+        return Stage(
+            None, self.dtype, self.relaxation or 0.0 if left and not exchange else 0.0, exchange=exchange
+        )
+
+    def _observe_sampled(self, samples: int, fit: float, cost: float) -> None:
+        self.waited += 1
+        stalled = self.waited % WINDOW == 0 and _stalled(self._gain(fit), fit, 0.015)
+        if cost > 0.5 or (stalled and cost > 0.12):
+            self.samples, self.fit, self.waited = None, None, 0
+        elif stalled:
+            self.samples = 3 * samples
 
     def observe(self, fit: float, tol: float, cost: float) -> bool:
+        if self.samples is not None:
+            if not self.opening:
+                self._observe_sampled(self.samples, fit, cost)
+            self.opening = False
+            return False
         before, converged = self.fit, super().observe(fit, tol, cost)
         gain = math.inf if before is None else fit - before
-        if self.samples is not None:
-            if cost > 0.5 or (_stalled(gain, fit, 0.01) and cost > 0.2):
-                self.samples = self.fit = None
-            elif _stalled(gain, fit, 0.01):
-                self.samples *= 2
-            return False
         if self.relaxation is not None:
             # A fast fall in the error is slowed by overshooting; a slow one is sped up.
             fast = before is not None and 1 - fit < 0.6 * (1 - before)
-            self.relaxation = 0.0 if fast or gain < 0 else min(0.9, max(0.4, 1.1 * self.relaxation))
+            self.relaxation = 0.0 if fast or gain < 0 else min(0.85, max(0.45, 1.12 * self.relaxation))
         # Near a perfect fit, or with little gain, float32's rounding is all that is left to see.
         if self.dtype != self.final_dtype and (converged or fit > 0.98 or gain < 1e-5 * fit):
             self.dtype = self.final_dtype
-        return converged and not self.rough
+        untried = self.exchanges and self.waited > 0  # a fit has converged only if an exchange cannot help
+        self.waited = EXCHANGE_EVERY if converged else self.waited + 1
+        return converged and not self.rough and not untried
 
     @property
     def unfinished(self) -> bool:

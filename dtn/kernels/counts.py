@@ -1,5 +1,8 @@
 """A CP model's rates at the nonzeros of a tensor of counts. `lanes` spans a whole padded row."""
 
+# mypy does not know that Numba supplies the first argument of an intrinsic.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from functools import reduce
 from typing import Any
 
@@ -12,7 +15,6 @@ from dtn.arrays import Array
 from dtn.kernels.jit import kernel
 from dtn.kernels.mttkrp import distance
 from dtn.kernels.registers import fma, load, prefetch, product, store, value_at, zeros
-from dtn.kernels.rowwise import AHEAD
 
 LEAST_RATE = 1e-150  # so that a count where the model is zero gives no infinity
 

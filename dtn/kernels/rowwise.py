@@ -1,5 +1,8 @@
 """Least squares for one row of a factor at a time: over its known entries, or kept nonnegative."""
 
+# mypy does not know that Numba supplies the first argument of an intrinsic.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,6 @@ from dtn.kernels.jit import kernel
 from dtn.kernels.mttkrp import distance
 from dtn.kernels.registers import fma, load, prefetch, product, store, value_at
 
-AHEAD = np.uint64(16)  # entries between the prefetch of a row and its use
 BLOCK = 8
 LANES = (0,) * BLOCK
 BATCH = np.uint64(64)  # design rows that stay in the nearest cache

@@ -17,7 +17,7 @@ from dtn.kernels.fibers import skip_below
 from dtn.networks.core import find
 from dtn.parallel import threads
 
-# From this many nonzeros, smaller types are worth compiling more kernels for.
+# From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
 LARGE = 1 << 21
 
 
@@ -44,10 +44,10 @@ def distinct(column: Array) -> Array:
     return np.flatnonzero(counts)
 
 
-def renumbered(column: Array, touched: Array) -> Array:
+def renumbered(column: Array, touched: Array, nnz: int) -> Array:
     """Each position's place in `touched`. It is the column itself if no slice is empty."""
     size = int(touched[-1]) + 1 if len(touched) else 0
-    kind = np.uint16 if len(touched) <= 1 << 16 and len(column) >= 16 * LARGE else np.uint32
+    kind = np.uint16 if len(touched) <= 1 << 16 and nnz >= 16 * LARGE else np.uint32
     if size == len(touched):
         return column.astype(kind, copy=False)
     if size > 4 * len(column) + 1024:
@@ -58,9 +58,9 @@ def renumbered(column: Array, touched: Array) -> Array:
     return ids
 
 
-def encoded(values: Array) -> tuple[Array, Array]:
+def encoded(values: Array, nnz: int) -> tuple[Array, Array]:
     """Counts and ratings have few distinct values: (16-bit codes, table), or else (values, no table)."""
-    if len(values) >= LARGE:
+    if nnz >= LARGE and len(values):
         table, codes = np.empty(1 << 16, np.uint64), np.empty(len(values), np.uint16)
         if (
             used := kernels.encode(values.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
@@ -141,10 +141,10 @@ def _is_sorted(columns: Sequence[Array]) -> bool:
     return all(map(check, threads.spans(max(0, len(columns[0]) - 1), 1 << 17)))
 
 
-def sorted_copies(columns: list[Array], values: Array, touched: Sequence[Array]) -> Iterator[Copy]:
+def sorted_copies(columns: list[Array], values: Array, touched: Sequence[Array], nnz: int) -> Iterator[Copy]:
     """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory."""
-    order, (values, table) = len(columns), encoded(values)
-    ids = threads.each(lambda mode: renumbered(columns[mode], touched[mode]), range(order))
+    order, (values, table) = len(columns), encoded(values, nnz)
+    ids = threads.each(lambda mode: renumbered(columns[mode], touched[mode], nnz), range(order))
     columns.clear()
 
     def sort_by(root: int) -> Array:

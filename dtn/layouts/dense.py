@@ -109,6 +109,10 @@ class DenseSource(FullSource):
     def values_at(self, coords: Array) -> Array:
         return self._read(None, coords)[:, 0]
 
+    def tiles(self, mode: int, length: int) -> list[slice]:
+        """A stored fiber is read whole."""
+        return super().tiles(mode, length) if len(self.groups[mode]) > 1 else [slice(0, length)]
+
     def fibers(self, mode: int, indices: Array, positions: Array) -> Array:
         if len(self.groups[mode]) > 1:
             return super().fibers(mode, indices, positions)

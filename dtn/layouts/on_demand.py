@@ -18,6 +18,7 @@ from dtn.tensors.dense import DenseTensor
 from dtn.tensors.function import FunctionTensor
 
 PROBE_ENTRIES = 1 << 14
+TILE = 1 << 12  # positions of a long mode that are read at a time
 
 
 class FullSource(Source):
@@ -52,12 +53,16 @@ class FullSource(Source):
         every[:, mode] = np.tile(positions, len(indices))
         return self.values_at(self.coords(every)).reshape(len(indices), len(positions))
 
+    def tiles(self, mode: int, length: int) -> list[slice]:
+        return threads.spans(length, TILE)
+
     def fiber_sums(self, mode: int, indices: Array, rows: Array, positions: Array) -> Array:
         total = padded_zeros(len(positions), rows.shape[1], float)
         self.work += len(indices) * len(positions)
         with self.group.agreed():
-            for span in threads.spans(len(indices), BATCH_ENTRIES // max(1, len(positions))):
-                total += product(self.fibers(mode, indices[span], positions).T, rows[span])
+            for tile in self.tiles(mode, len(positions)):
+                for span in threads.spans(len(indices), BATCH_ENTRIES // max(1, tile.stop - tile.start)):
+                    total[tile] += product(self.fibers(mode, indices[span], positions[tile]).T, rows[span])
         return total
 
     def probe(self, seed: int) -> Probe:

@@ -81,6 +81,11 @@ class Source(ABC):
     @abstractmethod
     def norm(self) -> float: ...
 
+    @property
+    def entries_held(self) -> int:
+        """In this process's sorted copies, if it has any."""
+        return 0
+
     def arrange(self, sampled: bool) -> None:  # noqa: B027
         """Get ready for sampled sweeps, or for exact ones."""
 

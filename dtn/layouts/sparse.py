@@ -22,6 +22,7 @@ from dtn.parallel.routing import Route, scattered_owners
 from dtn.tensors.sparse import SparseTensor
 
 PROBE_ENTRIES = 1 << 16
+PROBE_BLOCK = 64
 
 
 class SparseSource(Source):
@@ -52,6 +53,10 @@ class SparseSource(Source):
     def norm(self) -> float:
         return self.x.norm()
 
+    @property
+    def entries_held(self) -> int:
+        return sum(len(copy.values) for copy in self.copies.values())
+
     def arrange(self, sampled: bool) -> None:
         group, order = self.group, len(self.groups)
         if self.copies and (sampled == self.sampled or group.size == 1):
@@ -74,7 +79,7 @@ class SparseSource(Source):
         order = len(columns)
         touched = self.positions if self.group.size == 1 else threads.each(distinct, columns)
         halos = [Halo(self.group, *pair) for pair in zip(touched, self.positions, strict=True)]
-        copies = sorted_copies(columns, values, touched)
+        copies = sorted_copies(columns, values, touched, self.x.nnz)
         del values
         for copy in islice(copies, 1 + max(-root % order for root in roots)):
             if copy.modes[0] in roots:
@@ -127,19 +132,22 @@ class SparseSource(Source):
 
     def probe(self, seed: int) -> Probe:
         """Nonzeros drawn in proportion to their squares, at even steps through the running sum."""
-        values = self.x.values
-        spans = threads.spans(len(values), 1 << 16)
-        masses = np.array([values[span] @ values[span] for span in spans])
-        step, before = self.norm**2 / PROBE_ENTRIES, self.group.concatenate(masses.sum(keepdims=True))
-        edges = before[: self.group.process].sum() + np.cumulative_sum(masses, include_initial=True)
-        targets = (np.arange(PROBE_ENTRIES) + np.random.default_rng(seed).random(PROBE_ENTRIES)) * step
-        cuts = np.searchsorted(targets, edges)
-
-        def pick(k: int) -> Array:
-            running = edges[k] + np.cumsum(values[spans[k]] ** 2)
-            return spans[k].start + np.searchsorted(running[:-1], targets[cuts[k] : cuts[k + 1]], "right")
-
-        picked = np.concatenate(threads.each(pick, range(len(spans))))
+        values, whole = self.x.values, len(self.x.values) // PROBE_BLOCK * PROBE_BLOCK
+        blocks, rest = values[:whole].reshape(-1, PROBE_BLOCK), values[whole:]
+        masses = np.append(np.vecdot(blocks, blocks), rest @ rest)
+        before = self.group.concatenate(masses.sum(keepdims=True))[: self.group.process].sum()
+        edges = before + np.cumulative_sum(masses, include_initial=True)
+        targets = np.arange(PROBE_ENTRIES) + np.random.default_rng(seed).random(PROBE_ENTRIES)
+        targets *= self.norm**2 / PROBE_ENTRIES
+        targets = targets[(edges[0] <= targets) & (targets < edges[-1])]
+        chosen = np.searchsorted(edges, targets, "right") - 1
+        # Only the blocks that hold a target are summed entry by entry.
+        needed, places = np.unique(chosen, return_inverse=True)
+        entries = (needed[:, None] * PROBE_BLOCK + np.arange(PROBE_BLOCK)).ravel()
+        entries = entries[entries < len(values)]
+        running = np.cumulative_sum(values[entries] ** 2, include_initial=True)
+        within = running[places * PROBE_BLOCK] + targets - edges[chosen]
+        picked = entries[np.searchsorted(running[1:-1], within, "right")]
         picked = picked[values[picked] != 0]
         return Probe(
             np.stack([column[picked] for column in self.columns], 1).astype(np.int64), values[picked]
