@@ -160,7 +160,7 @@ class SparseUnfolding:
         first[[0, -1]] = True
         self.halo = Halo(group, distinct(own), source.positions[mode])
         self.starts, self.values = np.flatnonzero(first), values[order]
-        self.ids = renumbered(own, self.halo.touched)[order].astype(np.uint32)
+        self.ids = renumbered(own, self.halo.touched, source.entries_stored)[order].astype(np.uint32)
 
     def _times(self, width: int, block: Callable[[Array], Array]) -> Array:
         """The matrix times another, of which `block(starts)` makes the rows for a run of columns."""
