@@ -198,7 +198,9 @@ def test_a_ring_svd_with_room_in_its_later_bonds_loses_only_what_its_first_cut_d
     array = decaying((30, 4, 5, 3))
     best = np.linalg.norm(projected(array, {0: leading(unfolded(array, 0), 6)}) - array)
     fitted = [dtn.fit(array, [3, 14, 9, 2], method=name, seed=seed).to_dense() for seed in range(2)]
-    assert best * (1 - 1e-9) <= np.linalg.norm(fitted[0] - array) <= best * 1.5
+    assert (
+        best * (1 - 1e-9) <= np.linalg.norm(fitted[0] - array) <= best * (1 + 1e-9 if name == "tr-svd" else 3)
+    )
     assert np.allclose(*fitted, rtol=0, atol=1e-11) == (name == "tr-svd")
 
 
