@@ -93,9 +93,8 @@ def kill(folder):
         seconds, _ = ended(job)
         assert job.returncode
         when = "during a write" if any(folder.glob(".run.*.part")) else "between writes"
-        print(
-            f"{trial + 1}: process {victim} {when}; ended in {seconds:.2f} s; sweep {saved_sweeps(folder)} saved"
-        )
+        saved = saved_sweeps(folder)
+        print(f"{trial + 1}: process {victim} {when}; ended in {seconds:.2f} s; sweep {saved} saved")
     sweeps = saved_sweeps(folder) + 2
     start(folder, sweeps).communicate()
     resumed = dtn.load(folder / "model.h5")

@@ -115,7 +115,7 @@ def command(
         options["init"] = dtn.load(init, comm=launch.world())
     else:
         Settings(**options)  # a wrong option is refused before a large file is read
-    output, inputs = output or _default_output(data[0]), [*data, *([init] if init else [])]
+    output, inputs = output or _default_output(data[0]), [*data, *([Path(init)] if init else [])]
     check_output(output, inputs, launch.world())
     kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint else None
     # With no checkpoint, a signal during the reading finds nothing to save, and may end the run at once.

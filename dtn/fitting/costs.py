@@ -59,10 +59,13 @@ def _network(order: int, rank: int) -> Network:
     return Network(terms, output, {bond: rank})
 
 
-def _tensor_bytes(order: int, held: float, processes: int, counts: bool, imbalance: float = 1.0) -> float:
+def _tensor_bytes(
+    sizes: Sequence[int], nnz: int, processes: int, counts: bool, imbalance: float = 1.0
+) -> float:
     """The entries as they were read, and their sorted copies."""
-    coded = counts and held * processes >= LARGE
-    entry, copy = 4 * order + 8, 4 * (order - 1) + (2 if coded else 8)
+    order, held, coded = len(sizes), nnz / processes, counts and nnz >= LARGE
+    ids = sum(2 if size <= 1 << 16 and nnz >= 16 * LARGE else 4 for size in sizes) / order
+    entry, copy = 4 * order + 8, ids * (order - 1) + (2 if coded else 8)
     if processes == 1:  # its first copy shares arrays with the entries as read
         return held * (entry + order * copy - (4 if coded else 12))
     return held * (entry + order * copy * imbalance)
@@ -83,7 +86,7 @@ def exact_cost(sizes: Sequence[int], nnz: int, rank: int, processes: int, counts
         touched.append(Law.of_slices(size, nnz).spread(nnz, sharers) / parts)
         # The first cut follows the rows' owners. After it, the busiest process owns none of its rows.
         remote += touched[-1] * (1 - 1 / sharers if mode == first_cut or parts == 1 else 1)
-    tensor, sorting = _tensor_bytes(order, nnz / processes, processes, counts), 4 * nnz / processes
+    tensor, sorting = _tensor_bytes(sizes, nnz, processes, counts), 4 * nnz / processes
     rows = (sum(sizes) + max(sizes)) / processes if processes > 1 else sum(sizes)
     halos = (row + 24) * sum(touched) if processes > 1 else 16 * sum(sizes)
     rounds = sum(1 + count // max(ROUND_ROWS, 64 * processes) for count in touched)
@@ -116,7 +119,7 @@ def sampled_cost(
         indices = 8 * order * samples / processes + 8 * (order - 1) * drawn.sum()
         received += remote * (proposals + indices + (8 * rank + 8) * found)
         received += (8 * rank * (processes + 2 * rank) + 8 * processes * (6 * order + 2)) * (processes > 1)
-    tensor = _tensor_bytes(order, nnz / processes, processes, counts, IMBALANCE)
+    tensor = _tensor_bytes(sizes, nnz, processes, counts, IMBALANCE)
     sorting = (4 * order + 8) * IMBALANCE * nnz / processes * (processes > 1)
     touched = [law.spread(nnz, processes) for law in slices]
     # An exact fit fetches the rows that one copy touches.
