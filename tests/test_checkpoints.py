@@ -107,10 +107,10 @@ def test_a_higher_limit_goes_on_as_a_longer_run_would(tmp_path, method):
 
 def test_a_converged_run_goes_on_only_with_a_lower_tolerance(tmp_path):
     x, path = tensor(), tmp_path / "run"
-    first = dtn.fit(x, 2, tol=1e-2, checkpoint=path)
+    first = dtn.fit(x, 2, method="als", tol=1e-2, checkpoint=path)
     assert first.run.stop == "converged"
-    assert_same(dtn.fit(x, 2, tol=1e-2, checkpoint=path), first)
-    assert_same(dtn.fit(x, 2, tol=1e-4, checkpoint=path), dtn.fit(x, 2, tol=1e-4))
+    assert_same(dtn.fit(x, 2, method="als", tol=1e-2, checkpoint=path), first)
+    assert_same(dtn.fit(x, 2, method="als", tol=1e-4, checkpoint=path), dtn.fit(x, 2, method="als", tol=1e-4))
 
 
 def test_a_crash_loses_only_the_sweeps_since_the_last_save(tmp_path, monkeypatch):

@@ -88,7 +88,6 @@ def test_a_fit_requeues_itself_on_the_warning_but_not_when_cancelled(submit, tmp
     job.reaches("PENDING")
     paused = dtn.load(tmp_path / "log.h5").run
     assert (paused.stop, paused.processes) == ("signal", 2)
-    job.run("scontrol", "update", f"jobid={job.number}", "starttime=now")
     job.prints(f"sweep {paused.sweeps + 2}:")
     assert f"after sweep {paused.sweeps}\n" in job.log and "binary copy" in job.log
     job.run("scancel", job.number)

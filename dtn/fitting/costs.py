@@ -11,6 +11,7 @@ from dtn.arrays import CACHE_LINE
 from dtn.fitting.zipf import Law
 from dtn.layouts.copies import LARGE
 from dtn.layouts.halo import ROUND_ROWS
+from dtn.layouts.sparse import PROBE_BLOCK, PROBE_ENTRIES
 from dtn.networks.network import Network, named_terms
 from dtn.tensors.blocks import process_grid
 
@@ -125,13 +126,14 @@ def sampled_cost(
     # An exact fit fetches the rows that one copy touches.
     fetched = sum(sorted(touched)[:-1]) + max(sizes) / processes if processes > 1 else 0
     rows = row * (sum(sizes) / processes + fetched) + 16 * sum(touched)
+    probing = -32 * nnz / processes * math.expm1(-PROBE_ENTRIES * PROBE_BLOCK / nnz)  # for the start
     buffers = row * (3 * samples / processes + 2 * found) + 40 * order * samples
     return Cost(
         own=sampled_sweep(_network(order, rank), samples, multiplied, dense=False) / processes,
         repeated=_gram_work(order, rank) + SEARCH * searched,
         received=received,
         collectives=order * (10 * (order - 1) + 18) * (processes > 1),
-        memory=tensor + max(sorting, rows + buffers),
+        memory=tensor + max(sorting, probing, rows + buffers),
     )
 
 
