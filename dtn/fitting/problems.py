@@ -111,25 +111,21 @@ class SampledEntries(Problem):
         shape = self.model.network.bond_shape
         return [(rows[span].reshape(-1, *shape(bonds)), BATCH + bonds) for rows, bonds in self.parts]
 
-    def _weighted_sum(self, values: Array | None, core: Array | None = None) -> Array:
-        """Mᵀ W values, or Mᵀ W M core."""
+    def _weighted_sum(self, core: Array | None = None) -> Array:
+        """Mᵀ W M core or, with no core, Mᵀ W values."""
         bonds = self.design.bonds
 
         def piece(share: slice) -> Array:
             total = np.zeros(self.shape)
             for span in self.spans[share]:
-                rows = self._operands(span)
-                given = (
-                    contract([(core.reshape(self.shape), bonds), *rows], BATCH)
-                    if core is not None
-                    else values[span]
-                )  # type: ignore[index]
+                rows, given = self._operands(span), self.values[span]
+                if core is not None:
+                    given = contract([(core.reshape(self.shape), bonds), *rows], BATCH)
                 total += contract([(given * self.weights[span], BATCH), *rows], bonds)
             return total
 
-        return self.model.group.sum(sum(threads.each(piece, threads.shares(len(self.spans), 1)))).reshape(
-            1, -1
-        )
+        pieces = threads.each(piece, threads.shares(len(self.spans), 1))
+        return self.model.group.sum(sum(pieces)).reshape(1, -1)
 
     @cached_property
     def gram(self) -> Gram:
@@ -142,19 +138,19 @@ class SampledEntries(Problem):
 
     def right_side(self) -> Rows:
         rows = padded_zeros(1, self.design.width, float)
-        rows[:, : self.design.width] = self._weighted_sum(self.values)
+        rows[:, : self.design.width] = self._weighted_sum()
         return None, rows
 
     def iterate(self, ridge: float, steps: int = 100) -> Array:
         """Conjugate gradients from the present core, preconditioned by the exact Kronecker Gram matrix."""
-        wanted, exact = self._weighted_sum(self.values), self.design.gram
+        wanted, exact = self._weighted_sum(), self.design.gram
         core = self.model.cores[self.core].matrix.astype(np.float64)
-        residual = wanted - self._weighted_sum(None, core) - ridge * core
+        residual = wanted - self._weighted_sum(core) - ridge * core
         direction = exact.solve(residual, ridge)
         size = np.vdot(residual, direction)
         enough = max(1e-8 * size, 1e-28 * np.vdot(wanted, exact.solve(wanted, ridge)))
         for _ in range(steps):
-            image = self._weighted_sum(None, direction) + ridge * direction
+            image = self._weighted_sum(direction) + ridge * direction
             if size <= enough or (curvature := np.vdot(direction, image)) <= 0:
                 break
             core, residual = core + size / curvature * direction, residual - size / curvature * image

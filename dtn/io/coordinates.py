@@ -81,7 +81,7 @@ def _header(file: TextFile) -> Header | None:
             raise file.error(start, f"{quoted(words[1])} is not one of {', '.join(_BASES)}")
         (order,) = numbers(1, "the number of modes")
         shape = tuple(numbers(order, f"{order} sizes"))
-        header = Header(order, shape, *numbers(1, "the number of nonzeros"), _BASES.get(words[-1]))
+        header = Header(order, shape, numbers(1, "the number of nonzeros")[0], _BASES.get(words[-1]))
     elif re.fullmatch("[0-9]{1,2} [0-9]{1,19}", " ".join(words)):
         order, nnz = map(int, words)
         header = Header(order, tuple(numbers(order, f"{order} sizes, as the line before says,")), nnz)
@@ -229,6 +229,6 @@ def read_coordinates(group: Group, files: Sequence[TextFile], options: Options) 
         raise InputError(f"{files[0].path} holds no entries")
     for column in entries.columns if base else ():
         column -= 1
-    axes = plain_axes(header.shape or (highest + 1 - base).tolist(), base)
-    axes = labelled(group, files[0].path, axes, may_grow=not header.shape)
+    numbered = plain_axes(header.shape or (highest + 1 - base).tolist(), base)
+    axes = labelled(group, files[0].path, numbered, may_grow=not header.shape)
     return SparseTensor.from_stream(entries, axes, group)

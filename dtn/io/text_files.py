@@ -70,7 +70,7 @@ class TextFile:
         line, previous = 1, b""
         with self.open() as stream:
             while offset > 0 and (data := stream.read(min(offset, BLOCK_BYTES))):
-                line += np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+                line += data.count(b"\n")
                 if previous == b"\r" or b"\r" in data:
                     line += data.count(b"\r") - (previous + data).count(b"\r\n")
                 offset, previous = offset - len(data), data[-1:]
@@ -218,8 +218,8 @@ def in_rounds(items: Iterator[Any], parse: Callable[[Any], T], consume: Callable
     parsed: list[T] = []
     waiting = consume_and_fetch([])
     while waiting or parsed:
-        jobs = [partial(consume_and_fetch, parsed), *(partial(parse, item) for item in waiting)]
-        done: list[Any] = threads.each(lambda job: job(), jobs)
+        jobs: list[Any] = [partial(consume_and_fetch, parsed), *(partial(parse, item) for item in waiting)]
+        done = threads.each(lambda job: job(), jobs)
         waiting, parsed = done[0], done[1:]
 
 

@@ -218,7 +218,7 @@ def bin_labels(texts: Sequence[str], binning: str, day_first: bool | None = None
     labels = np.where(np.isnan(seconds), None, np.array(rule.labels(bins), object)[rows])  # type: ignore[call-overload]
     if rule.part or rule.months:  # labels such as 7 and 2013 would pass for seconds
         own = {label.lower(): label for label in _PARTS.get(binning, ())}
-        for row in np.flatnonzero(arrow.matches(column, "^.{1,4}$")):
+        for row in np.flatnonzero(arrow.matches(column, "^.{1,4}$")).tolist():
             year = rule.months and not rule.months % 12 and re.fullmatch("[0-9]{4}", texts[row])
             labels[row] = (
                 f"{int(year[0]) * 12 // rule.months * rule.months // 12:04}"

@@ -10,15 +10,17 @@ from itertools import chain
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from dtn.arrays import CACHE_LINE
 
+intrinsic: Any = extending.intrinsic  # Numba's annotation keeps the typing context as a parameter
 _INT32 = ir.IntType(32)
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 REGISTER_LINES = 16 if "+avx512f" in _FEATURES else 6  # of a row, that one pass can keep in registers
 
 

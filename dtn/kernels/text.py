@@ -71,7 +71,7 @@ def parse_entries(
         while byte == _SPACE or byte == _TAB:
             at += _ONE
             byte = text[at]
-        plain &= stop > start and (byte == _LF or byte == _CR)
+        plain &= bool(stop > start) and (byte == _LF or byte == _CR)
         while byte != _LF and byte != _CR:
             at += _ONE
             byte = text[at]

@@ -22,7 +22,7 @@ from dtn.parallel.routing import Route, scattered_owners
 from dtn.tensors.sparse import SparseTensor
 
 PROBE_ENTRIES = 1 << 16
-PROBE_BLOCK = 64
+PROBE_BLOCK = 16
 
 
 class SparseSource(Source):

@@ -53,7 +53,7 @@ class ColumnSums:
 
     @classmethod
     def of(cls, core: Core, group: Group) -> "ColumnSums":
-        return core.derived(cls, lambda: cls(core, group))
+        return core.derived("column sums", lambda: cls(core, group))
 
     def _local(self, columns: Array, uniforms: Array) -> Array:
         targets, rows = uniforms * self.totals[columns], np.empty(len(columns), np.uint64)
@@ -100,7 +100,7 @@ class GramTree:
 
     @classmethod
     def of(cls, core: Core, group: Group) -> "GramTree":
-        return core.derived(cls, lambda: cls(core, group))
+        return core.derived("gram tree", lambda: cls(core, group))
 
     def _walk(self, grams: Array, vectors: Array, rng: np.random.Generator, leaves: Array | None) -> Array:
         uniforms, drawn = rng.random((2, len(vectors))), np.zeros(len(vectors), np.int64)
