@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import dtn
 from dtn.api.models import wrap
-from dtn.tensors.alignment import on_group
+from dtn.networks.alignment import on_group
 
 # name: (expression, sizes of the modes, ranks), with unequal sizes and ranks throughout
 NETWORKS = {

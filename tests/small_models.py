@@ -4,7 +4,7 @@ import numpy as np
 
 import dtn
 from dtn.api.models import wrap
-from dtn.tensors.alignment import on_group
+from dtn.networks.alignment import on_group
 
 KINDS = ["cp", "tucker", "tt", "tr", "pitf", "shared"]
 SHAPE = (5, 4, 6)

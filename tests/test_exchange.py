@@ -6,7 +6,7 @@ import scipy.io
 
 import dtn
 from dtn.api.models import wrap
-from dtn.tensors.alignment import on_group
+from dtn.networks.alignment import on_group
 
 LABELS = {"dest": ["007", "NA", "=1+1", "é"], "b": None, "c": None}
 

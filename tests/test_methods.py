@@ -20,9 +20,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtn
-from dtn.fitting import svd, unfoldings
 from dtn.fitting.methods import METHODS
 from dtn.fitting.scoring import as_fitted
+from dtn.fitting.spectral import svd, unfoldings
 from dtn.networks.design import Design
 from dtn.sampling import estimated
 from dtn.sampling.sketch import sketch

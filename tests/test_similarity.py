@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtn
+from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
 from dtn.networks.factorization import Record
 from dtn.parallel import launch
@@ -18,7 +19,6 @@ from dtn.similarity.measures import MEASURES
 from dtn.similarity.queries import Similarity
 from dtn.similarity.summaries import summary_of
 from dtn.similarity.timing import time_tucker_pairs
-from dtn.tensors.alignment import on_group
 from dtn.tensors.axes import plain_axes
 
 SIZES = dict(i=5, j=4, k=6, l=3, a=3, b=2, c=4, d=3, e=2)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtn
-from dtn.fitting import completion
+from dtn.fitting.constrained import completion
 
 
 def with_holes(array, known=0.6, seed=0):

@@ -14,10 +14,10 @@ from dtn.analysis.residuals import DensePieces, Piece, residual_squares, sparse_
 from dtn.analysis.slices import slice_squares
 from dtn.arrays import Array
 from dtn.errors import InputError, unknown
+from dtn.networks.alignment import aligned, counted_entries, has_unknowns, is_unlabelled, matching_modes
 from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import threads
 from dtn.parallel.routing import Route, fingerprints, scattered_owners
-from dtn.tensors.alignment import aligned, counted_entries, has_unknowns, is_unlabelled, matching_modes
 from dtn.tensors.axes import Axis
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.sparse import SparseTensor

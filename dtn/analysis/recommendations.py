@@ -9,9 +9,9 @@ import numpy as np
 from dtn.analysis.ranking import best_rows, require_count
 from dtn.arrays import Array
 from dtn.errors import InputError
+from dtn.networks.alignment import has_unknowns, matching_modes, on_group, translate
 from dtn.networks.contraction import Operand, contract, product
 from dtn.networks.factorization import Factorization
-from dtn.tensors.alignment import has_unknowns, matching_modes, on_group, translate
 from dtn.tensors.lookup import key_positions
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from dtn.analysis import diagnostics
+from dtn.analysis import consistency
 from dtn.api.models import CP, Model
 from dtn.io.objects import as_tensor
+from dtn.networks import matching
 from dtn.networks.factorization import Factorization
 
 
@@ -19,7 +20,7 @@ def factor_match(a: Any, b: Any, *, weights: bool = True) -> float:
     weight to the larger unless `weights` is false. This is the mean over the best pairing, which leaves
     out the extra components of the larger rank. Rows are matched by label. Every process makes this call.
     """
-    return diagnostics.factor_match(_factorization(a), _factorization(b), weights)
+    return matching.factor_match(_factorization(a), _factorization(b), weights)
 
 
 def core_consistency(model: Any, x: Any) -> float:
@@ -28,4 +29,4 @@ def core_consistency(model: Any, x: Any) -> float:
     Near 100, the rank is not too high; near or below 0, it is. Every process makes this call.
     """
     factorization = _factorization(model)
-    return diagnostics.core_consistency(factorization, as_tensor(x, factorization.group))
+    return consistency.core_consistency(factorization, as_tensor(x, factorization.group))

@@ -7,10 +7,10 @@ from dtn.analysis.facts import facts_table
 from dtn.api import labelled
 from dtn.arrays import Array
 from dtn.errors import InputError
+from dtn.networks.alignment import aligned, counted_entries, has_unknowns, on_group
 from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import threads
 from dtn.storage.atomic import PathLike
-from dtn.tensors.alignment import aligned, counted_entries, has_unknowns, on_group
 from dtn.tensors.axes import LabelTable
 
 if TYPE_CHECKING:

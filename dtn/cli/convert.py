@@ -29,7 +29,7 @@ def model_in(paths: Sequence[Path], read: reading.Reader, group: Group) -> Any:
     if model is None:
         return None
     from dtn.api.models import wrap
-    from dtn.tensors.alignment import on_group
+    from dtn.networks.alignment import on_group
 
     return wrap(on_group(model.factorization, group))
 

@@ -56,7 +56,7 @@ def command(
     read: reading.Reader,
 ) -> None:
     """Read a tensor once, and list fit, held-out error, agreement and core consistency for each rank."""
-    from dtn.fitting.ranks import compare_ranks
+    from dtn.analysis.ranks import compare_ranks
     from dtn.fitting.settings import Settings
 
     options = {name: value for name, value in locals().items() if name in Settings.__annotations__}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dtn.analysis.diagnostics import factor_match
 from dtn.networks.contraction import Operand, contract, primed, product
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
+from dtn.networks.matching import factor_match
 
 
 def _components(model: Factorization, rank: int) -> Factorization:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.fitting import scales
-from dtn.fitting.constraints import Constraints
+from dtn.fitting.constrained import scales
+from dtn.fitting.constrained.constraints import Constraints
 from dtn.fitting.starts import Beginning
 from dtn.layouts import Source
 from dtn.networks.core import Core, find

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from dtn.errors import InputError
-from dtn.fitting import gauge, structure, svd
-from dtn.fitting.compressed import compressed
+from dtn.fitting import gauge, structure
 from dtn.fitting.settings import Settings
+from dtn.fitting.spectral import svd
+from dtn.fitting.spectral.compressed import compressed
 from dtn.layouts import FunctionSource, Source, Tensor
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization

@@ -12,7 +12,7 @@ from typing import Any
 from dtn.errors import InputError
 from dtn.fitting import direct, planning, structure
 from dtn.fitting.checkpoints import Keeper
-from dtn.fitting.constraints import Constraints, constraints_for, widened
+from dtn.fitting.constrained.constraints import Constraints, constraints_for, widened
 from dtn.fitting.loop import State
 from dtn.fitting.meter import Meter
 from dtn.fitting.normal_form import normal_form

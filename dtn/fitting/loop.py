@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dtn.fitting import costs, gauge
-from dtn.fitting.exchange import exchange_component
 from dtn.fitting.meter import Meter
 from dtn.fitting.methods import Method
 from dtn.fitting.problems import Problem, SampledEntries, SampledProblem
+from dtn.fitting.replacement import exchange_component
 from dtn.fitting.schedule import Schedule, Stage
 from dtn.fitting.settings import Settings
 from dtn.fitting.updates import LeastSquares

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dtn.errors import InputError, unknown
-from dtn.fitting import svd
-from dtn.fitting.hooi import OrthogonalIteration
+from dtn.fitting.spectral import svd
+from dtn.fitting.spectral.hooi import OrthogonalIteration
 from dtn.fitting.updates import LeastSquares
 from dtn.layouts import Source
 from dtn.networks.core import Core

@@ -6,25 +6,26 @@ from dataclasses import replace
 import numpy as np
 
 from dtn.errors import InputError, unknown
-from dtn.fitting import continuing, scales, structure
-from dtn.fitting.completion import Completion
-from dtn.fitting.constraints import WITH_OFFSETS, Constraints, widened
-from dtn.fitting.held_out import HeldOutLoop, entry_size
+from dtn.fitting import continuing, structure
+from dtn.fitting.constrained import scales
+from dtn.fitting.constrained.completion import Completion
+from dtn.fitting.constrained.constraints import WITH_OFFSETS, Constraints, widened
+from dtn.fitting.constrained.held_out import HeldOutLoop, entry_size
+from dtn.fitting.constrained.nonnegative import Nonnegative
+from dtn.fitting.constrained.poisson import Likelihood, Poisson, PoissonLoop
+from dtn.fitting.constrained.ridge_search import LOOSE, STIFF, Attempt, RidgeSearch
+from dtn.fitting.constrained.steering import SteeredLoop
 from dtn.fitting.loop import Loop
 from dtn.fitting.meter import Meter
-from dtn.fitting.nonnegative import Nonnegative
-from dtn.fitting.poisson import Likelihood, Poisson, PoissonLoop
-from dtn.fitting.ridge_search import LOOSE, STIFF, Attempt, RidgeSearch
 from dtn.fitting.schedule import Adaptive, Sampled, Schedule, Stage
 from dtn.fitting.settings import Settings
 from dtn.fitting.starts import STARTS, Beginning, scaled
-from dtn.fitting.steering import SteeredLoop
 from dtn.layouts import Source, SparseSource, Tensor
 from dtn.layouts.known import KnownSource
+from dtn.networks.alignment import aligned
 from dtn.networks.factorization import Factorization
 from dtn.networks.merging import merged
 from dtn.networks.network import Network
-from dtn.tensors.alignment import aligned
 
 FLOAT32_WORK = 1 << 24  # nonzeros times rank, from which float32 sweeps repay their compilation
 GROWTH = 16  # how far a sampled method may raise the sample count that it chose

@@ -8,9 +8,10 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.fitting import continuing, planning, scales
-from dtn.fitting.completion import Completion
-from dtn.fitting.constraints import constraints_for
+from dtn.fitting import continuing, planning
+from dtn.fitting.constrained import scales
+from dtn.fitting.constrained.completion import Completion
+from dtn.fitting.constrained.constraints import constraints_for
 from dtn.fitting.driver import entries_to_fit
 from dtn.fitting.loop import Loop, State
 from dtn.fitting.meter import Meter
@@ -19,11 +20,11 @@ from dtn.fitting.settings import Settings
 from dtn.layouts import SparseSource
 from dtn.layouts.copies import distinct
 from dtn.layouts.known import KnownSource
+from dtn.networks.alignment import is_unlabelled, matching_modes, translate
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.merging import merged, mode_groups
 from dtn.parallel.group import Group
-from dtn.tensors.alignment import is_unlabelled, matching_modes, translate
 from dtn.tensors.axes import Axis
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.labels import NumberedLabels, TextLabels

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from dtn.fitting import watchers
 from dtn.fitting.checkpoints import Keeper
+from dtn.fitting.constrained.steering import SteeredLoop
 from dtn.fitting.loop import State
-from dtn.fitting.steering import SteeredLoop
 from dtn.networks.factorization import Factorization, Record
 
 

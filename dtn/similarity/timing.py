@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dtn.errors import InputError
+from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network, named_terms
@@ -14,7 +15,6 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import group_of
 from dtn.similarity.queries import Similarity
 from dtn.similarity.slabs import LEAST_ENTRIES
-from dtn.tensors.alignment import on_group
 from dtn.tensors.axes import plain_axes
 
 

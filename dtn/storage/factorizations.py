@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dtn import __version__
 from dtn.arrays import Array
+from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.network import NAMED_MODELS, Network
@@ -11,7 +12,6 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.storage.axes import read_axes, write_axes
 from dtn.storage.hdf5 import Reader, Writer, expect
-from dtn.tensors.alignment import on_group
 from dtn.tensors.axes import Axis
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dtn.analysis.diagnostics import core_consistency
+from dtn.analysis.consistency import core_consistency
 from dtn.analysis.residuals import sparse_pieces
 from dtn.fitting import driver
 from dtn.fitting.settings import Settings

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtn.arrays import Array, padded_copy
-from dtn.fitting.boxes import Boxed
 from dtn.fitting.gauge import tall_qr
+from dtn.fitting.spectral.boxes import Boxed
 from dtn.kernels.unfolding import gather_fibers, scatter_fibers
 from dtn.layouts import SparseSource
 from dtn.layouts.copies import distinct, renumbered

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dtn.fitting.boxes import Boxed
 from dtn.fitting.problems import Problem
-from dtn.fitting.unfoldings import Cut, DenseUnfolding
+from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.unfoldings import Cut, DenseUnfolding
 from dtn.fitting.updates import LeastSquares
 from dtn.networks.core import Core
 from dtn.parallel import memory

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dtn.fitting import scales
+from dtn.fitting.constrained import scales
 from dtn.fitting.loop import Loop, State
 from dtn.networks.factorization import Factorization, Record
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.fitting.boxes import Boxed
-from dtn.fitting.unfoldings import SPARE, Cut, DenseUnfolding, SparseUnfolding
+from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.unfoldings import SPARE, Cut, DenseUnfolding, SparseUnfolding
 from dtn.layouts import DenseSource, Source, SparseSource
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization

@@ -11,11 +11,11 @@ from typing import ClassVar
 import numpy as np
 
 from dtn.arrays import Array, padded_zeros
+from dtn.fitting.constrained.scales import column_sums
+from dtn.fitting.constrained.steering import SteeredLoop
 from dtn.fitting.loop import State
 from dtn.fitting.problems import Problem
-from dtn.fitting.scales import column_sums
 from dtn.fitting.schedule import Schedule
-from dtn.fitting.steering import SteeredLoop
 from dtn.fitting.updates import LeastSquares
 from dtn.kernels import counts
 from dtn.layouts import SparseSource, products

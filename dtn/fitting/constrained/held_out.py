@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dtn.fitting import scales
-from dtn.fitting.completion import Completion, squared_error
-from dtn.fitting.constraints import Constraints
+from dtn.fitting.constrained import scales
+from dtn.fitting.constrained.completion import Completion, squared_error
+from dtn.fitting.constrained.constraints import Constraints
+from dtn.fitting.constrained.ridge_search import RidgeSearch
+from dtn.fitting.constrained.steering import SteeredLoop
 from dtn.fitting.loop import State
-from dtn.fitting.ridge_search import RidgeSearch
-from dtn.fitting.steering import SteeredLoop
 from dtn.layouts.known import KnownSource
 from dtn.networks.factorization import Factorization, Record
 

@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from dtn.arrays import Array, padded_copy, padded_zeros
+from dtn.fitting.constrained.scales import column_means, with_matrix
 from dtn.fitting.problems import Problem
-from dtn.fitting.scales import column_means, with_matrix
 from dtn.fitting.updates import LeastSquares
 from dtn.kernels import rowwise
 from dtn.layouts import SparseSource, products

@@ -1,0 +1,1 @@
+"""Fits with a ridge, nonnegative or fixed cores, unknown entries or counts."""

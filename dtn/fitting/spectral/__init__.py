@@ -1,0 +1,1 @@
+"""What rests on singular vectors: direct decompositions, HOOI, and compression before a fit."""
