@@ -57,6 +57,19 @@ def climb(path: str, rank: int, target: float, seeds: list[int]) -> Result:
     return {"traces": traces, "phases": phases}
 
 
+def quality(path: str, rank: int, seeds: list[int], modes: list[str] | None = None) -> Result:
+    """Median fits of the defaults and of 50 plain sweeps, and the most rows that either leaves zero."""
+    x, result = dtn.read(path, modes=modes), {}
+    for name, options in (("auto", {}), ("als", {"method": "als", "max_sweeps": 50, "tol": 0})):
+        fits, zeros = [], []
+        for seed in seeds:
+            model = dtn.fit(x, rank, seed=seed, **options)
+            fits.append(model.run.fit)
+            zeros.append(sum(int((~factor.any(axis=1)).sum()) for factor in model.cores))
+        result[name] = {"fit": statistics.median(fits), "zero_rows": max(zeros)}
+    return result
+
+
 def fitted_factors(path: str, rank: int, sweeps: int, output: str) -> Result:
     _, factors = dtn.fit(dtn.read(path), rank, method="als", max_sweeps=sweeps, tol=0)
     np.savez(output, *factors)
