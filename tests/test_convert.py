@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dtn
+from dtn import cli
 from dtn.tensors.statistics import describe
 
 
@@ -56,3 +57,22 @@ def test_an_input_is_never_written_over(run_dtn, tmp_path):
     for source, out in (("x.npz:a", "./x.npz"), ("lambda.mat", "mode2.mat")):
         assert "also an input" in run_dtn("convert", source, out, status=2).stderr
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit x.npz:a --rank 1 -o x.npz",
+        "fit logs --rank 1 -o logs/a.csv",
+        "fit logs/*.csv --rank 1 --checkpoint logs/a.csv -o m.h5",
+        "convert logs/*.csv logs/a.csv",
+        "predict m.h5 logs -o logs/a.csv",
+    ],
+)
+def test_nor_is_one_that_is_named_by_its_folder_a_pattern_or_an_array(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    np.savez("x.npz", a=np.eye(2))
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/a.csv").write_text("i,j\na,b\n")
+    with pytest.raises(dtn.InputError, match="also an input"):
+        cli._application(line.split()[0])(line.split())

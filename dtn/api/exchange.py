@@ -13,12 +13,13 @@ from dtn.api.model import Model
 from dtn.api.models import CP, PITF, Network, TensorRing, TensorTrain, Tucker, load, wrap
 from dtn.errors import InputError, unknown
 from dtn.io import model_files
-from dtn.io.formats import blaming, split_name
+from dtn.io.formats import blaming
 from dtn.io.label_files import labelled
 from dtn.io.label_writer import labels_beside
 from dtn.io.model_files import Arrays, numbered, with_factors
 from dtn.io.objects import comes_from
 from dtn.io.sinks import uncompressed
+from dtn.io.sources import split_name
 from dtn.networks.network import NAMED_MODELS
 from dtn.parallel import memory
 from dtn.parallel.launch import local

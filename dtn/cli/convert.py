@@ -9,7 +9,7 @@ import typer
 import dtn
 from dtn.cli import reading
 from dtn.errors import InputError
-from dtn.io import formats, model_files, writers
+from dtn.io import model_files, sources, writers
 from dtn.parallel import launch
 from dtn.parallel.group import Group
 from dtn.storage.atomic import check_output
@@ -59,6 +59,5 @@ def command(
         model.export(out)
         return
     writers.suffix_of(out)
-    files = [formats.split_name(path)[0] for path in source]
-    check_output(out, (file for path in files for file in (path, *path.rglob("*"))), group)
+    check_output(out, sources.inputs(source), group)
     dtn.write(read(source), out)

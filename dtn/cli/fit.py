@@ -12,6 +12,7 @@ import dtn
 from dtn.cli import reading
 from dtn.cli.output import Json, print_json
 from dtn.errors import InputError
+from dtn.io import sources
 from dtn.parallel import launch, signals
 from dtn.storage.atomic import check_output
 
@@ -45,7 +46,7 @@ def _kept_copy(
 ) -> Any:
     from dtn.io.kept_copy import KeptCopy, copy_path
 
-    check_output(checkpoint, inputs, launch.world())
+    check_output(checkpoint, sources.inputs(inputs), launch.world())
     if output.resolve() in (checkpoint.resolve(), copy_path(checkpoint).resolve()):
         raise InputError(f"the model and the checkpoint cannot both go to {output}; choose another name")
     return KeptCopy(checkpoint, data, read.given, launch.world())
@@ -116,7 +117,7 @@ def command(
     else:
         Settings(**options)  # a wrong option is refused before a large file is read
     output, inputs = output or _default_output(data[0]), [*data, *([Path(init)] if init else [])]
-    check_output(output, inputs, launch.world())
+    check_output(output, sources.inputs(inputs), launch.world())
     kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint else None
     # With no checkpoint, a signal during the reading finds nothing to save, and may end the run at once.
     with signals.deferred() if kept else nullcontext():

@@ -12,6 +12,7 @@ from dtn.api.labelled import UNKNOWN, fit_options, values_at
 from dtn.api.models import load
 from dtn.cli.keys import ModelFile
 from dtn.cli.output import Json, print_json
+from dtn.io import sources
 from dtn.io.table_writer import appending, check_table_output
 from dtn.io.tables import scan_labels
 from dtn.networks.factorization import Factorization
@@ -53,7 +54,7 @@ def command(
     if output and as_json:
         raise errors.InputError("give only one of --output and --json")
     if output:
-        check_table_output(output, [model, table], world())
+        check_table_output(output, sources.inputs([model, table]), world())
     with world().agreed():
         if world().process:  # the time goes into reading and writing rows in order, which one process does
             return

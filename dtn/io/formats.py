@@ -1,6 +1,5 @@
 """Telling binary and dense tensor files apart by their first bytes, and reading them."""
 
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from dtn.errors import InputError
 from dtn.io import splatt
 from dtn.io.label_files import labelled
+from dtn.io.sources import split_name
 from dtn.io.text_files import TextFile
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike
@@ -30,12 +30,6 @@ _SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "datasets", ".hdf5": "datasets
 _GAP = rb"(?:\s|(?://|#|%)[^\r\n]*+)*+"
 _FIRST_WORD = re.compile(rb"\s*+(%%%%MatrixMarket)|%s(\w++)[ \t]*+[\r\n]%s\d" % (_GAP, _GAP), re.IGNORECASE)
 _CONTAINERS = ("npz", "datasets", "matlab")
-
-
-def split_name(path: PathLike) -> tuple[Path, str | None]:
-    """The file and the array of `FILE:NAME`. An existing path is never split."""
-    file, _, name = os.fspath(path).rpartition(":")
-    return (Path(file), name) if not os.path.exists(path) and os.path.isfile(file) else (Path(path), None)
 
 
 def format_of(path: Path) -> str | None:

@@ -18,6 +18,7 @@ from dtn.errors import InputError
 from dtn.io import formats, matlab, npz, toolbox
 from dtn.io.number_text import Cursor, rows_of
 from dtn.io.sinks import sink_at
+from dtn.io.sources import split_name
 from dtn.io.text_files import TextFile
 from dtn.io.writers import label_column, rounds
 from dtn.networks.factorization import Factorization
@@ -48,14 +49,14 @@ def main_file(path: Path) -> Path:
 
 def source_files(path: Path) -> list[Path]:
     """Every file that the model at `path` is read from."""
-    path = main_file(formats.split_name(path)[0])
+    path = main_file(split_name(path)[0])
     factors = (splatt_factor(path, mode) for mode in count()) if path.name.endswith(SPLATT_WEIGHTS) else ()
     return [path, *takewhile(Path.is_file, factors)]
 
 
 def model_format(source: Path, group: Group) -> str | None:
     """The format of the model in a file; None if it holds no model. Not collective."""
-    path, name = formats.split_name(source)
+    path, name = split_name(source)
     with formats.blaming(path):
         found = formats.format_of(path := main_file(path))
         if found == "datasets":
@@ -88,7 +89,7 @@ def _text_matrix(path: Path) -> Array:
 
 def read_arrays(source: Path, found: str, group: Group) -> Arrays:
     """The arrays in a file whose `model_format` was found. Not collective."""
-    path, name = formats.split_name(source)
+    path, name = split_name(source)
     if found == "npz":
         with zipfile.ZipFile(path) as archive:
             return {key: member.whole() for key, member in npz.members(archive, group).items()}

@@ -3,12 +3,14 @@
 import glob
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from dtn.errors import InputError
 from dtn.io.options import say
 from dtn.parallel.group import Group
+from dtn.storage.atomic import PathLike
 
 _DATA_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq|tns)(\.gz|\.bz2|\.zst)?", re.IGNORECASE)
 _LABEL_NAME = re.compile(r".*\.map(\.gz|\.bz2|\.zst)?")
@@ -45,7 +47,8 @@ def _in_natural_order(paths: list[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(30), str(path)))
 
 
-def _in_folder(group: Group, folder: Path) -> list[Path]:
+def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The data files, and the others."""
     found = [
         path
         for path in folder.rglob("*")
@@ -54,16 +57,33 @@ def _in_folder(group: Group, folder: Path) -> list[Path]:
         and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
     ]
     data = [path for path in found if _DATA_NAME.fullmatch(path.name)] or found
-    if not data:
-        raise InputError(f"the folder {folder} holds no data files")
-    if others := sorted(set(found) - set(data)):
-        say(group, f"passed over {len(others)} of the files in {folder}, such as {others[0].name}")
-    return _in_natural_order(data)
+    return _in_natural_order(data), sorted(set(found) - set(data))
+
+
+def split_name(path: PathLike) -> tuple[Path, str | None]:
+    """The file and the array of `FILE:NAME`. An existing path is never split."""
+    file, _, name = os.fspath(path).rpartition(":")
+    return (Path(file), name) if not os.path.exists(path) and os.path.isfile(file) else (Path(path), None)
+
+
+def inputs(paths: Iterable[Path]) -> Iterator[Path]:
+    """Every file that reading these would open, which no output may replace. Not collective."""
+    for path in paths:
+        if path.is_dir():
+            yield from _in_folder(path)[0]
+        else:
+            yield split_name(path)[0]
+            yield from map(Path, () if path.exists() else glob.iglob(str(path)))
 
 
 def _expanded(group: Group, path: Path) -> list[Path]:
     if path.is_dir():
-        return _in_folder(group, path)
+        data, others = _in_folder(path)
+        if not data:
+            raise InputError(f"the folder {path} holds no data files")
+        if others:
+            say(group, f"passed over {len(others)} of the files in {path}, such as {others[0].name}")
+        return data
     if path.is_file():
         return [path]
     if path.exists():
