@@ -50,6 +50,7 @@ def as_csv(rows):
         "user, item, amount\nann, 007, 1234.5\nbob, 7, 2\nNA, 7, -2.5e-1\n",
         "# user|item|amount\nann|007|1234|\nann|007|0.5|\nbob|7|2|\nNA|7|-0.25|\n",
         "user item amount\nann 007 1234.5\nbob 7 2\nNA 7 -0.25\n",
+        ' user  item  amount  n\n  ann  007  1234.5  "a  b" \n  bob    7  2  ""\n   NA  7  -0.25  c',
     ],
 )
 def test_spreadsheet_forms(write, text):
@@ -141,6 +142,20 @@ def test_columns_by_number(write):
     assert dtn.read(path, modes="1,2", header=False).nnz == 2
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["1,a,x|y\n2,b,z|w\n", "1|a|x,y\n2|b|z,w\n", "1   a  x\n2  b   y\n", "# edges\n# from\tto\n1\ta\n2\tb\n"],
+)
+def test_forms_without_a_header(write, text):
+    assert by_label(dtn.read(write("t.txt", text), modes="1,2")) == {("1", "a"): 1, ("2", "b"): 1}
+
+
+def test_joined_files_may_repeat_their_header(write, group, caplog):
+    x = dtn.read(write("t.csv", "\ufeffi,j\r\nxi,j\r\n" * 3), modes="i,j")
+    assert by_label(x) == {("xi", "j"): 3}
+    assert caplog.messages == ["left out 2 rows equal to the header"] * (group.process == 0)
+
+
 def test_intervals_without_rows_keep_their_place(write):
     times = ["2024-02-29T23:59:59.9", "2024-03-01 04:10+02:00", "1709258400.5", "3/1/2024 2:30 AM"]
     path = write("t.csv", as_csv([("src", "time"), *(("a", time) for time in times), ("b", "")]))
@@ -169,6 +184,9 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         (FILLER + "a,b,\n", {}, "line 101: the value is empty"),
         (FILLER + "a,b", {}, "line 101: expected 3 fields, but found 2"),
         (FILLER + 'a,"b,1\n' + "a,b,1\n" * 200, {}, "line 101: a quote opens here and never closes"),
+        (FILLER + '"a,b,1\nc,d,1\n"e,f,1\n', {}, "line 101: a quote opens here, and closes inside a cell"),
+        ("i  j v\na  b 1\n a b x \n", {}, "line 3: the value 'x'"),
+        (FILLER + "i,j,v\na,b,x\n", {}, "line 102: the value 'x'"),
         (FILLER.encode() + b"caf\xe9,b,1\n", {}, "line 101: this is not UTF-8"),
         (FILLER + "a,noon,1\n", {"modes": "i,j:1h"}, "line 101: 'noon' is not a time"),
         (FILLER + "a,1709258400000,1\n", {"modes": "i,j:1h"}, "line 101: .* milliseconds"),

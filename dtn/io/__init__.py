@@ -4,9 +4,9 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    """`read` and `is_table` load on first use, so that a module that only writes does not wait for them."""
-    if name not in ("read", "is_table"):
+    """`read` loads on first use, so that a module that only writes does not wait for it."""
+    if name != "read":
         raise AttributeError(f"module 'dtn.io' has no attribute {name!r}")
-    from dtn.io import reading
+    from dtn.io.reading import read
 
-    return getattr(reading, name)
+    return read

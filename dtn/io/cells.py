@@ -126,6 +126,7 @@ class CellReader:
             "with an empty key": int(keyless.sum()),
             "with a missing value": int((valueless & ~keyless).sum()),
             "that could not be read": batch.skipped + int(bad.sum()),
+            "equal to the header": batch.headers,
         }
         if not kept.all():
             codes, values = [column[kept] for column in codes], values[kept]

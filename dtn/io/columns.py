@@ -19,6 +19,7 @@ class Batch:
     number: int  # rises through the table, whichever process reads the batch
     error: Callable[[int, str], InputError]  # for a row of the batch and a cause
     skipped: int = 0  # bad rows that are not among these
+    headers: int = 0  # and copies of the header
 
 
 class Table(Protocol):

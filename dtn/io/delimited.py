@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 # Commas and spaces come last, as they also turn up inside the cells of the other kinds.
 _DELIMITERS = "\t;|, "
 _TOP_ROWS = 100  # in which the header is looked for
+_COMMENT = re.compile(rb"#\s")
 
 
 @dataclass
@@ -41,6 +43,7 @@ class _Layout:
     chosen: list[int]
     names: list[str] | None
     padded: bool  # spaces around cells are layout, and no part of a label
+    header: bytes = b""  # as typed, if no row of data would look the same
 
 
 def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Row]:
@@ -51,11 +54,11 @@ def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Row]:
         nonlocal stop
         for line in io.TextIOWrapper(io.BytesIO(data[start:]), "utf-8", "surrogateescape", newline=""):
             stop += len(line.encode(errors="surrogateescape"))
-            yield line
+            yield re.sub(r" +(?=[\r\n]*$)", "", line) if delimiter == " " else line
 
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
     previous = start
-    for cells in csv.reader(lines(), delimiter=delimiter):
+    for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter == " "):
         yield _Row(cells, previous, stop)
         previous = stop
 
@@ -78,6 +81,12 @@ def _looks_like_header(rows: Sequence[_Row]) -> bool:
     )
 
 
+def _likelihood(mark: str, rows: Sequence[_Row]) -> tuple[float, bool, int]:
+    """How well a mark serves as the delimiter. Between `|` and a comma, the number of cells breaks a tie."""
+    width, count = _usual_width(rows)
+    return count / (1 + (mark == " ")), mark in "\t;", width if mark in "|," else 0
+
+
 def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -> _Layout | None:
     """Find the delimiter and the header, and set `file` to the rows below. None for an empty file."""
     head, named = file.head, [name for name in wanted if name is not None]
@@ -96,12 +105,14 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
     }
     if not any(tops.values()):
         return None
-    delimiter = max(tops, key=lambda mark: _usual_width(tops[mark])[1] / (1 + (mark == " ")))
+    delimiter = max(tops, key=lambda mark: _likelihood(mark, tops[mark]))
     width = _usual_width(tops[delimiter])[0]
     by_number = bool(named) and all(is_number(name) and int(name) <= width for name in named)
 
     if header is False or (by_number and header is None):
-        rows = tops[delimiter]
+        rows = list(dropwhile(lambda row: _COMMENT.match(head, row.start), tops[delimiter]))
+        if not rows:
+            return None
         if not by_number or wanted[0] is None:
             raise InputError(
                 f"without a header, --modes must give columns of {file.path} by number, 1 to {width}"
@@ -110,7 +121,7 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
             raise file.error(
                 rows[0].start, "this looks like a header; name the columns, or give --header or --no-header"
             )
-        file.delimiter = delimiter
+        file.delimiter, file.body = delimiter, rows[0].start
         padded = all(cell.startswith(" ") for row in rows for cell in row.cells[1:] if cell)
         return _Layout(width, [int(name) - 1 for name in named], None, padded)
 
@@ -133,7 +144,40 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
         if all(_is_blank(row.cells[common:]) for row in (top, *below)) and max(chosen) < usual:
             width = usual
     padded = any(cell != cell.strip() for cell in top.cells) and all(c != c.strip() for c in top.cells[1:-1])
-    return _Layout(width, chosen, [top.cells[k].strip(' #"') for k in chosen], padded)
+    typed = head[top.start : top.stop].rstrip(b"\r\n") if any(map(str.isalpha, "".join(top.cells))) else b""
+    return _Layout(width, chosen, [top.cells[k].strip(' #"') for k in chosen], padded, typed)
+
+
+def _without_headers(block: Block, header: bytes) -> tuple[Block, int]:
+    """Files that were joined repeat their header. Empty lines take its place, which keeps the offsets."""
+    if not header or header not in block.data:
+        return block, 0
+    pattern = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?%s(?=[\r\n])" % re.escape(header)
+    data, count = re.subn(pattern, lambda found: b"\n" * len(found[0]), block.data)
+    return replace(block, data=data), count
+
+
+def _squeezed(data: bytes) -> bytes:
+    """Columns that are lined up with spaces, with one space between cells."""
+    if not any(spare in b"\n" + data for spare in (b"  ", b"\n ", b"\r ", b" \n", b" \r")):
+        return data
+    return re.sub(rb'((?<![^ \r\n])"(?:[^"]|"")*+")|(?<![^\r\n]) ++| +(?=[ \r\n])', rb"\1", data)
+
+
+def _refuse_stray_quotes(block: Block, delimiter: str) -> None:
+    """A quote that starts a cell but was not meant to quote it swallows the rows up to the next one."""
+    sound = (
+        r'(?:[^"]++'
+        r'|(?<=[^,\r\n])"'  # inside a cell
+        r'|"(?:[^"\r\n]++|"")*+"'  # closed on its line
+        r'|"(?:[^"]++|"")*+"(?= *+[,\r\n]))*+'  # closed at the end of a cell
+    )
+    found = re.match(sound.replace(",", delimiter).encode(), block.data)
+    if found and found.end() < len(block.data):
+        raise block.file.error(
+            block.offset + found.end(),
+            'a quote opens here, and closes inside a cell of a later line; write "x as """x"',
+        )
 
 
 class DelimitedTable:
@@ -165,6 +209,8 @@ class DelimitedTable:
     def _batch(self, block: Block, skip_bad_rows: bool) -> Batch:
         layout, delimiter = self.layouts[block.file.path], block.file.delimiter or ","
         block.require_utf8()
+        block, headers = _without_headers(block, layout.header)
+        data = _squeezed(block.data) if delimiter == " " else block.data
         misfits = []
 
         def on_misfit(row: Any) -> str:
@@ -176,8 +222,8 @@ class DelimitedTable:
         chosen = [names[k] for k in sorted(set(layout.chosen))]
         try:
             table = pa.csv.read_csv(
-                pa.BufferReader(b"\n" + block.data if block.data.startswith(b"\xef\xbb\xbf") else block.data),
-                pa.csv.ReadOptions(use_threads=False, block_size=len(block.data) + 2, column_names=names),
+                pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),
+                pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
                 pa.csv.ParseOptions(
                     delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
                 ),
@@ -193,10 +239,12 @@ class DelimitedTable:
                     cause = f"expected {layout.width} fields, but found {len(row.cells)}"
                     raise block.file.error(block.offset + row.start, cause + SKIP_CURE) from None
             raise block.file.error(block.offset, f"the rows from here on cannot be read: {error}") from None
+        if b'"' in data and len(table) < data.count(b"\n" if b"\n" in data[:4096] else b"\r"):
+            _refuse_stray_quotes(block, delimiter)
         columns = [arrow.whole(table[names[k]]) for k in layout.chosen]
         if layout.padded:
             columns = [pc.utf8_trim(pc.ascii_trim_whitespace(column), '"') for column in columns]
-        return Batch(columns, block.number, partial(_error, block, layout.width), len(misfits))
+        return Batch(columns, block.number, partial(_error, block, layout.width), len(misfits), headers)
 
 
 def _error(block: Block, width: int, row: int, cause: str) -> InputError:

@@ -121,7 +121,7 @@ def _mode_names(table: Table, binnings: Sequence[str | None]) -> list[str]:
         for number, (column, binning) in enumerate(zip(columns, binnings, strict=True), 1)
     ]
     if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"the modes must differ, but two are called {twice[0]!r}")
+        raise InputError(f"the modes of {table.name} must differ, but two are called {twice[0]!r}")
     if not 2 <= len(names) <= MAX_ORDER:
         raise InputError(f"a tensor must have 2 to {MAX_ORDER} modes, not {len(names)}")
     return names
