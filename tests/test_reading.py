@@ -128,7 +128,7 @@ def test_the_first_rows_settle_what_reads_two_ways(read):
 
 
 def test_labels_for_a_query(read, tmp_path):
-    axes = read("t.csv", "who,when\na,0\n", modes="who,when:1h").axes
+    axes = read("t.csv", "who,when\na,2024-01-01\n", modes="who,when:1h").axes
     (tmp_path / "q.csv").write_text("When;Who\n2024-01-01 10:59;007\n;b\n")
     batches = []
     scan_labels(tmp_path / "q.csv", axes, batches.append)

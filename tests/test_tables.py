@@ -157,7 +157,7 @@ def test_joined_files_may_repeat_their_header(write, group, caplog):
 
 
 def test_intervals_without_rows_keep_their_place(write):
-    times = ["2024-02-29T23:59:59.9", "2024-03-01 04:10+02:00", "1709258400.5", "3/1/2024 2:30 AM"]
+    times = ["2024-02-29T23:59:59.9", "2024-03-01 04:10+02:00", "1709258400.5", "3/1/2024 2:30\u202fAM"]
     path = write("t.csv", as_csv([("src", "time"), *(("a", time) for time in times), ("b", "")]))
     x = dtn.read(path, modes="src,time:1h", day_first=False)
     assert x.labels["time"] == ["2024-02-29T23:00", *(f"2024-03-01T0{hour}:00" for hour in range(3))]
@@ -166,6 +166,17 @@ def test_intervals_without_rows_keep_their_place(write):
     x = dtn.read(path, modes="time:hour,time:weekday,time:month", day_first=False)
     assert (x.shape, x.modes[0]) == ((24, 7, 12), "time:hour")
     assert by_label(x) == {("23", "Thu", "2"): 1, ("2", "Fri", "3"): 3}
+
+
+def test_durations_are_seconds():
+    spans = pa.array([1_500, 7_200_000], pa.duration("ms"))
+    x = dtn.read(pa.table({"i": ["a", "a"], "t": spans}), modes="i,t:1h", value="t")
+    assert x.to_dense().tolist() == [[1.5, 0, 7200]]
+
+
+def test_a_number_that_means_missing_may_be_spelled_another_way(write):
+    x = dtn.read(write("t.csv", "i,j,v\na,x,-999.0\nb,x,2\nNA,x,1\n"), value="v", na="NA,-999")
+    assert by_label(x) == {("b", "x"): 2}
 
 
 def test_folders_named_for_a_key_are_a_column(write, shared_path):
@@ -193,6 +204,14 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         (FILLER + "a,1709258400,1\n", {"modes": "i,j:1s"}, "1,709,258,396 intervals"),
         ("i,j,v\na,01/02/2024,1\n", {"modes": "i,j:1d", "skip_bad_rows": True}, "line 2: .*--day-first"),
         ("i,j,v\na,45306.4,1\n", {"modes": "i,j:1d"}, "spreadsheet's day numbers"),
+        ("i,j,v\na,45306.4,1\na,45308,1\n", {"modes": "i,j:1h"}, "spreadsheet's day numbers"),
+        (
+            "i,j,v\na,2019,1\na,2021,1\n",
+            {"modes": "i,j:1y"},
+            "every j falls in one interval; leave out ':1y'",
+        ),
+        ("i,j,v\na,1,1\na,7,1\n", {"modes": "i,j:month"}, "every j falls in one interval"),
+        ("i,j,v\na,20240301,1\na,0,1\n", {"modes": "i,j:1y"}, "line 3: '0' is not a time"),
         ("i;j;v\na;b;1.234\n", {"skip_bad_rows": True}, "line 2: the value '1.234' reads two ways"),
         ('i,j,v\na,b,"1,234"\n', {}, "line 2: the value '1,234' reads two ways"),
         ("Title\ni;k;v\na;b;1\n", {}, "no column 'j'; its columns are i, k, v"),

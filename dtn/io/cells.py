@@ -13,7 +13,7 @@ from dtn.io import arrow, decimals
 from dtn.io.arrow import ArrowArray
 from dtn.io.columns import Batch, Table
 from dtn.io.options import SKIP_CURE, Options
-from dtn.io.timestamps import Binning, Calendar
+from dtn.io.timestamps import PER_SECOND, Binning, Calendar
 
 _AMBIGUOUS = r"^\s*([+-]?[1-9]\d{0,2}[.,]\d{3}\s*$|(0?[1-9]|1[0-2])[-/ ](0?[1-9]|1[0-2])[-/ ]\d\d)"
 
@@ -30,12 +30,15 @@ class Rows:
 
 
 def decoded(column: ArrowArray) -> ArrowArray:
-    """The column in a type that Arrow's functions all take."""
+    """The column in a type that Arrow's functions all take. Durations become seconds."""
     if pa.types.is_dictionary(column.type):
         return decoded(column.dictionary).take(column.indices)
     kind = column.type
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
+    if pa.types.is_duration(kind):
+        per_second = arrow.from_numpy(np.array([PER_SECOND[kind.unit]], np.float64))[0]
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
         return column
     return column.cast(pa.large_string())
@@ -51,12 +54,10 @@ class CellReader:
     def __init__(self, table: Table, binnings: Sequence[Binning | None], options: Options) -> None:
         self.binnings, self.options, self.delimiter = binnings, options, table.delimiter
         self.na = arrow.from_texts([text.strip() for text in options.na])
+        self.na_numbers = arrow.to_floats(self.na)[0]  # so that -999 also stands for -999.0
         self.blank = arrow.from_texts(["", *(text.strip() for text in options.na)])
         sample = [decoded(c) for c in table.sample()] if options.value or any(binnings) else []
         self.calendars = {m: Calendar.of(sample[m], options.day_first) for m, b in enumerate(binnings) if b}
-        for mode, binning in enumerate(binnings):
-            if binning:
-                binning.refuse_day_numbers(arrow.to_floats(arrow.to_texts(sample[mode].drop_null()))[0])
         self.mark = options.decimal
         if options.value and not self.mark and arrow.is_text(sample[-1].type):
             self.mark = decimals.decimal_mark(sample[-1], table.delimiter)
@@ -87,6 +88,8 @@ class CellReader:
         else:
             values, bad = arrow.to_numpy(column).astype(np.float64), np.zeros(len(column), bool)
         values = np.where(null, np.nan, values) if column.null_count else values
+        if np.isfinite(self.na_numbers).any():
+            missing = missing | (np.isin(values, self.na_numbers) & ~bad)
         return values, missing, (bad | np.isnan(values)) if self.options.skip_bad_rows else bad & ~null
 
     def __call__(self, batch: Batch) -> Rows:

@@ -88,7 +88,7 @@ def read(
     if shape is not None and np.ndim(shape) != 1:
         raise InputError(f"the shape must be a sequence of sizes, not {shape!r}")
     options = Options(
-        modes=None if modes is None else _texts(modes.split(",") if isinstance(modes, str) else modes),
+        modes=None if modes is None else _texts(modes),
         value=None if value is None else str(value),
         repeats=repeats,
         na=() if na is None else _texts(na),
@@ -113,7 +113,9 @@ def read(
 
 
 def _texts(items: Any) -> tuple[str, ...]:
-    return tuple(map(str, items if isinstance(items, Iterable) and not isinstance(items, str) else [items]))
+    """One text is a list as the command line writes it."""
+    items = items.split(",") if isinstance(items, str) else items
+    return tuple(map(str, items if isinstance(items, Iterable) else [items]))
 
 
 def _read(group: Group, source: Any, options: Options) -> SparseTensor | DenseTensor:

@@ -91,19 +91,24 @@ def _label_axis(group: Group, name: str, entries: Entries, mode: int, met: Any, 
     return Axis(name, size, labels, ordered=keys is not None)
 
 
-def _time_axis(group: Group, name: str, entries: Entries, mode: int, binning: str) -> Axis:
+def _time_axis(group: Group, name: str, entries: Entries, mode: int, binning: str, small: bool) -> Axis:
     """Every interval from the first to the last gets a position, with rows or without."""
     rule, bins = Binning(binning), entries.columns[mode]
-    first = 0 if rule.size else group.min(int(bins.min()) if len(bins) else 2**62)
-    size = rule.size or group.max(int(bins.max(initial=0))) - first + 1
+    first, last = group.min(int(bins.min()) if len(bins) else 2**62), group.max(int(bins.max(initial=0)))
+    if small and first == last:
+        raise InputError(
+            f"numbers are read as seconds since 1970, so every {name} falls in one interval; leave out "
+            f"':{binning}' to keep them as labels, or save a spreadsheet's day numbers as dates"
+        )
+    first, size = (0, rule.size) if rule.size else (first, last - first + 1)
     if size > MAX_INTERVALS:
         start, end = rule.labels(np.array([first, first + size - 1]))
         raise InputError(
             f"{name} runs from {start} to {end}, which is {size:,} intervals of {binning}; "
             f"the limit is {MAX_INTERVALS:,}, so choose wider ones"
         )
-    if rule.labels(np.array([first + size - 1]))[0].startswith("1970-01-01"):
-        say(group, f"every {name} falls on 1970-01-01; numbers are read as seconds since then")
+    if small:
+        say(group, f"the numbers in {name} are small, but are read as seconds since 1970")
     if len(bins):
         bins -= first
     mine = group.share(size)
@@ -153,7 +158,7 @@ def read_table(group: Group, source: list[Path] | Any, options: Options) -> Spar
     if not group.any(entries.count):
         raise InputError(f"{table.name} holds no usable rows")
     axes = [
-        _time_axis(group, name, entries, mode, binning)
+        _time_axis(group, name, entries, mode, binning, reader.calendars[mode].small)
         if binning
         else _label_axis(group, name, entries, mode, collector.vocabularies.pop(mode).labels, options)
         for mode, (name, (_, binning)) in enumerate(zip(names, modes, strict=True))

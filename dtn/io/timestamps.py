@@ -16,6 +16,7 @@ from dtn.io.arrow import ArrowArray
 from dtn.io.options import quoted
 from dtn.tensors.axes import Axis
 
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # Arrow's units
 _DAY = 86400
 _EARLIEST, _LATEST = -62135596800, 10**11  # the year 1; and 5138, which milliseconds since 1973 exceed
 _MONTHS = "january february march april may june july august september october november december"
@@ -27,7 +28,8 @@ _TIMESTAMP = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>\d{1,2}|[a-z]{3,9})(?:[-/., ] ?(?P<c>\d{1,4}))?"
     r"(?:[T ,:_]+(?P<hour>\d{1,2})(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]\d+)?)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
+    r"[ \x{202f}]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?"
+    r"(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
 
 
@@ -85,6 +87,7 @@ class Calendar:
 
     day_first: bool | None = None  # in 01/02/2024
     compact: bool = False  # 20240201 is a date, and no count of seconds
+    small: bool = False  # its numbers, as seconds, all fall in 1970, and so may be something else
 
     @classmethod
     def of(cls, sample: ArrowArray, day_first: bool | None = None) -> "Calendar":
@@ -94,17 +97,19 @@ class Calendar:
             leads = arrow.matches(texts, r"^(1[3-9]|[23]\d)[-/ ]\d\d?[-/ ]\d").any()
             follows = arrow.matches(texts, r"^\d\d?[-/. ](1[3-9]|[23]\d)[-/. ]\d").any()
             day_first = bool(leads) if leads != follows else None
-        numbers = arrow.matches(texts, arrow.NUMBER)
-        return cls(
-            day_first, bool(numbers.any() and arrow.matches(texts, _COMPACT + r"(\d{6})?$")[numbers].all())
-        )
+        numbers, filled = arrow.matches(texts, arrow.NUMBER), arrow.matches(texts, r"\d")
+        if not numbers.any():
+            return cls(day_first)
+        # Half of them is enough, as 0 or 99999999 may stand for an unknown date.
+        compact = bool(arrow.matches(texts, _COMPACT + r"(\d{6})?$")[numbers].mean() >= 0.5)
+        small = not compact and bool((np.abs(arrow.to_floats(texts)[0]) < 365 * _DAY)[filled].all())
+        return cls(day_first, compact, small)
 
     def seconds(self, column: ArrowArray) -> Array:
         """Whole seconds since 1970, or NaN. What a null gives is arbitrary."""
         kind = column.type
         if pa.types.is_timestamp(kind):
-            per_second = 1000 ** ["s", "ms", "us", "ns"].index(kind.unit)
-            seconds = arrow.to_numpy(column.cast(pa.int64())) // per_second
+            seconds = arrow.to_numpy(column.cast(pa.int64())) // PER_SECOND[kind.unit]
         elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not self.compact:
             seconds = np.floor(arrow.to_numpy(column).astype(np.float64))
         else:
@@ -130,7 +135,9 @@ class Calendar:
 
     def complaint(self, text: str) -> str:
         """Why `text` gave no time."""
-        readings = [Calendar(first).seconds(arrow.from_texts([text]))[0] for first in (True, False)]
+        readings = [
+            Calendar(first, self.compact).seconds(arrow.from_texts([text]))[0] for first in (True, False)
+        ]
         if not np.isnan(readings).all():
             return f"the date {quoted(text)} needs --day-first or --month-first, for the whole column"
         if re.fullmatch(r"\d{12,}(\.\d*)?", text):
@@ -161,17 +168,6 @@ class Binning:
     def size(self) -> int | None:
         """The number of bins, if it does not depend on the data."""
         return len(_PARTS[self.part]) if self.part else None
-
-    def refuse_day_numbers(self, seconds: Array) -> None:
-        """Spreadsheets count days from 1900. Taken as seconds, those would all fall in one day."""
-        seconds = seconds[~np.isnan(seconds)]
-        if not len(seconds) or not 20000 < seconds.min() <= seconds.max() < 80000:
-            return
-        if self.part != "hour" and not 0 < self.seconds < _DAY:
-            raise InputError(
-                f"times such as {seconds[0]:.0f} look like a spreadsheet's day numbers, but numbers are "
-                "read as seconds since 1970; save the column as dates"
-            )
 
     def bins(self, seconds: Array) -> Array:
         seconds = seconds.astype(np.int64)
