@@ -3,10 +3,12 @@ import json
 from itertools import permutations
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from small_models import KINDS, LABELS, SHAPE, labelled, small_model, sparse, spread
 
 import dtn
+from dtn.cli import predict
 from dtn.networks.factorization import Record
 from dtn.similarity.summaries import summarise
 
@@ -121,6 +123,28 @@ def test_a_timestamp_stands_for_its_interval(tmp_path):
     values = model.predict({"src": "b", "time": times}, unknown="empty")
     np.testing.assert_array_equal(values, [40, 60, 20, np.nan, np.nan])
     assert model.recommend({"time": "2024-03-01 12:01:00"}, "src", 1) == [({"src": "b"}, 60)]
+
+
+def fitted_to(x):
+    model = dtn.CP(None, [x.to_dense(), np.eye(x.shape[1])])
+    model.factorization.axes, model.factorization.run = x.axes, Record(read=x.read_options)
+    return model
+
+
+def test_a_table_without_a_header_has_the_columns_of_the_fit(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("1,2,5\n2,1,7\n")
+    fitted_to(dtn.read(tmp_path / "t.csv", modes="2,1", value=3)).save(tmp_path / "m.h5")
+    predict.command(tmp_path / "m.h5", tmp_path / "t.csv", as_json=True)
+    assert [row["prediction"] for row in json.loads(capsys.readouterr().out)] == [5, 7]
+
+
+def test_dates_are_asked_for_as_they_were_given():
+    table = pa.table({"who": ["a", "a"], "day": ["01/02/2024", "02/02/2024"], "v": [5, 7]})
+    model = fitted_to(dtn.read(table, modes="who,day:1d", value="v", day_first=True))
+    assert model.predict(table).tolist() == [5, 7]
+    days = np.array(["2024-02-01", "2024-02-02"], "M8[ns]")
+    model = fitted_to(dtn.read({"who": ["a", "a"], "day": days, "v": [5, 7]}, value="v"))
+    assert model.predict({"who": "a", "day": days}).tolist() == [5, 7]
 
 
 def test_the_predict_command(run_dtn, tmp_path):

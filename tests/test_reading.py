@@ -131,7 +131,7 @@ def test_labels_for_a_query(read, tmp_path):
     axes = read("t.csv", "who,when\na,2024-01-01\n", modes="who,when:1h").axes
     (tmp_path / "q.csv").write_text("When;Who\n2024-01-01 10:59;007\n;b\n")
     batches = []
-    scan_labels(tmp_path / "q.csv", axes, batches.append)
+    scan_labels(tmp_path / "q.csv", axes, batches.append, {})
     assert batches == [[["007", "b"], ["2024-01-01T10:00", ""]]]
 
 

@@ -39,9 +39,15 @@ def binned(model: Factorization, key: Any) -> Any:
     return {mode: _intervals(model, model.mode_number(mode), [label])[0] for mode, label in key.items()}
 
 
+def _objects(labels: Any) -> Array:
+    if isinstance(labels, np.ndarray | np.generic) and labels.dtype.kind == "M":
+        labels = labels.astype("M8[us]")  # nanoseconds would turn into integers
+    return np.asarray(labels, object)
+
+
 def _columns(model: Factorization, given: Mapping[Any, Any]) -> list[Sequence[Any]]:
     """Each mode's labels, in the model's order. A lone label stands for all rows."""
-    by_number = {model.mode_number(mode): np.asarray(labels, object) for mode, labels in given.items()}
+    by_number = {model.mode_number(mode): _objects(labels) for mode, labels in given.items()}
     if sorted(by_number) != list(range(len(given))) or len(given) != len(model.axes):
         raise InputError(f"give labels for each of the modes {', '.join(model.modes)}, not for {list(given)}")
     shapes = {labels.shape for labels in by_number.values()} - {()}
@@ -76,7 +82,7 @@ def predict(model: Factorization, coords: Any, strangers: str) -> Array:
         from dtn.io.tables import read_labels
 
         with model.group.agreed():
-            columns = list(read_labels(coords, model.axes))
+            columns = list(read_labels(coords, model.axes, fit_options(model)))
     else:
         with model.group.agreed():
             coords = position_array(coords, model.shape)

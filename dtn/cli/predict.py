@@ -29,7 +29,7 @@ def _predict(model: Factorization, table: Path, strict: bool, emit: Any) -> None
         empty += int(np.isnan(values).sum())
         emit(dict(zip(model.modes, columns, strict=True)), values)
 
-    scan_labels(table, model.axes, add, fit_options(model).get("day_first"))
+    scan_labels(table, model.axes, add, fit_options(model))
     add([[] for _ in model.axes])  # so that a table with no rows still gets its header
     if empty:
         logging.getLogger("dtn").warning(f"left {empty:,} row{'s' * (empty > 1)} with an unknown label empty")

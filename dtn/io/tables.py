@@ -1,7 +1,7 @@
 """From a table to a tensor: some columns become modes, and the rows are counted or give values."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io import arrow, sources
 from dtn.io.cells import CellReader, Rows, decoded
-from dtn.io.columns import Table
+from dtn.io.columns import Table, is_number
 from dtn.io.delimited import DelimitedTable
 from dtn.io.encoding import Vocabulary, sort_keys, sort_labels
 from dtn.io.frames import FrameTable, ParquetTable
@@ -171,11 +171,12 @@ def scan_labels(
     source: Any,
     axes: Sequence[Axis],
     consume: Callable[[list[list[str]]], None],
-    day_first: bool | None = None,
+    fitted: Mapping[str, Any],
 ) -> None:
     """Consume each batch of a table's rows, in order, as a list of labels for each axis. Not collective.
 
-    An empty cell gives "", and a time the label of its bin. If no mode is named, no header is needed.
+    An empty cell gives "", and a time the label of its bin. If no mode is named, no header is needed:
+    the columns are then those of `fitted`, the options with which the axes' data was read.
     """
     group = local()
     source = source if sources.is_frame(source) else sources.files(group, source)
@@ -185,7 +186,10 @@ def scan_labels(
     except InputError:
         if any(axis.name != f"mode{number}" for number, axis in enumerate(axes, 1)):
             raise
-        table = _open(group, source, [str(number + 1) for number in range(len(axes))], Options())
+        columns = [split_mode(mode)[0] for mode in fitted.get("modes", ())]
+        if not columns or not all(map(is_number, columns)):
+            columns = [str(number + 1) for number in range(len(axes))]
+        table = _open(group, source, columns, Options())
 
     def labels(axis: Axis, column: Any) -> list[str]:
         texts = arrow.without_nulls(arrow.to_texts(decoded(column))).to_pylist()
@@ -193,14 +197,16 @@ def scan_labels(
             return texts
         return [
             found or text
-            for found, text in zip(bin_labels(texts, axis.binning, day_first), texts, strict=True)
+            for found, text in zip(
+                bin_labels(texts, axis.binning, fitted.get("day_first")), texts, strict=True
+            )
         ]
 
     table.scan(group, lambda batch: list(map(labels, axes, batch.columns)), consume)
 
 
-def read_labels(source: Any, axes: Sequence[Axis]) -> list[list[str]]:
+def read_labels(source: Any, axes: Sequence[Axis], fitted: Mapping[str, Any]) -> list[list[str]]:
     """All that `scan_labels` finds."""
     batches: list[list[list[str]]] = []
-    scan_labels(source, axes, batches.append)
+    scan_labels(source, axes, batches.append, fitted)
     return [[label for batch in batches for label in batch[mode]] for mode in range(len(axes))]

@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,8 @@ def closest(axis: Axis, text: str) -> list[str]:
 
 
 def _unknown_label(axis: Axis, text: str) -> InputError:
+    if not text:
+        return InputError(f"a label of the mode {axis.name!r} is empty")
     if isinstance(axis.labels, NumberedLabels):
         known = f"its labels run from {axis.labels.first} to {axis.labels.first + axis.size - 1}"
     else:
@@ -56,9 +59,14 @@ def _unknown_label(axis: Axis, text: str) -> InputError:
     return InputError(f"the mode {axis.name!r} has no label {text!r}; {known}")
 
 
+def _text(label: Any) -> str:
+    """A label as a table's column of its type spells it."""
+    return str(label).removesuffix(" 00:00:00") if isinstance(label, datetime) else str(label)
+
+
 def find_labels(axis: Axis, labels: Sequence[Any]) -> Array:
     """The position of each label, or -1. Every process makes this call, and may pass different labels."""
-    return axis.labels.positions([str(label) for label in labels])
+    return axis.labels.positions(list(map(_text, labels)))
 
 
 def require_labels(axis: Axis, labels: Sequence[Any], group: Group) -> Array:
@@ -67,7 +75,7 @@ def require_labels(axis: Axis, labels: Sequence[Any], group: Group) -> Array:
     strangers = np.flatnonzero(positions < 0)
     first = group.min(group.process if len(strangers) else group.size)
     if first < group.size:
-        text = str(labels[int(strangers[0])]) if first == group.process else ""
+        text = _text(labels[int(strangers[0])]) if first == group.process else ""
         raise _unknown_label(axis, group.broadcast(text, first))
     return positions
 
