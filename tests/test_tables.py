@@ -213,6 +213,7 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         ("i,j,v\na,1,1\na,7,1\n", {"modes": "i,j:month"}, "every j falls in one interval"),
         ("i,j,v\na,20240301,1\na,0,1\n", {"modes": "i,j:1y"}, "line 3: '0' is not a time"),
         ("i;j;v\na;b;1.234\n", {"skip_bad_rows": True}, "line 2: the value '1.234' reads two ways"),
+        ("i;j;v\n" + "a;b;2\n" * 99 + "a;b;2.125\n", {}, "line 101: the value '2.125' reads two ways"),
         ('i,j,v\na,b,"1,234"\n', {}, "line 2: the value '1,234' reads two ways"),
         ("Title\ni;k;v\na;b;1\n", {}, "no column 'j'; its columns are i, k, v"),
         ("i,j,J ,v\na,b,c,1\n", {"modes": "i,J"}, "columns 2 and 3 .* both called"),

@@ -27,7 +27,8 @@ def decimal_mark(sample: ArrowArray, delimiter: str | None) -> str | None:
     only_point, only_comma = (point & ~comma).any(), (comma & ~point).any()
     if only_point != only_comma:
         return "." if only_point else ","
-    return "," if delimiter == ";" and not only_point and not arrow.matches(texts, r"\.").any() else None
+    only_commas = arrow.matches(texts, ",").any() and not arrow.matches(texts, r"\.").any()
+    return "," if delimiter == ";" and only_commas and not only_point else None
 
 
 def read_numbers(texts: ArrowArray, mark: str | None, delimiter: str | None) -> tuple[Array, Array]:
