@@ -225,6 +225,7 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         ("i,j,v\na,b,1\n", {"index_base": 0}, "--index-base does not apply"),
         ("i,j,v\n", {}, "no usable rows"),
         ("", {}, "no rows"),
+        (" \r ,", {"modes": None}, "no column 'v'"),
         ("i,j,v\n".encode("utf-16"), {}, "not UTF-8"),
         (b"PAR1 and then nothing PAR1", {}, "damaged"),
     ],

@@ -54,7 +54,7 @@ def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Row]:
         nonlocal stop
         for line in io.TextIOWrapper(io.BytesIO(data[start:]), "utf-8", "surrogateescape", newline=""):
             stop += len(line.encode(errors="surrogateescape"))
-            yield re.sub(r" +(?=[\r\n]*$)", "", line) if delimiter == " " else line
+            yield re.sub(r"(?<! ) ++(?=[\r\n]*$)", "", line) if delimiter == " " else line
 
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
     previous = start
@@ -103,7 +103,7 @@ def _layout(file: TextFile, wanted: Sequence[str | None], header: bool | None) -
         for mark in _DELIMITERS
         if mark == "," or mark.encode() in head
     }
-    if not any(tops.values()):
+    if not (tops := {mark: rows for mark, rows in tops.items() if rows}):
         return None
     delimiter = max(tops, key=lambda mark: _likelihood(mark, tops[mark]))
     width = _usual_width(tops[delimiter])[0]
@@ -239,7 +239,7 @@ class DelimitedTable:
                     cause = f"expected {layout.width} fields, but found {len(row.cells)}"
                     raise block.file.error(block.offset + row.start, cause + SKIP_CURE) from None
             raise block.file.error(block.offset, f"the rows from here on cannot be read: {error}") from None
-        if b'"' in data and len(table) < data.count(b"\n" if b"\n" in data[:4096] else b"\r"):
+        if b'"' in data and len(table) < (data.count(b"\n") or data.count(b"\r")):
             _refuse_stray_quotes(block, delimiter)
         columns = [arrow.whole(table[names[k]]) for k in layout.chosen]
         if layout.padded:

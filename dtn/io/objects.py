@@ -24,18 +24,6 @@ def comes_from(x: Any, library: str, *classes: str) -> bool:
     return isinstance(x, tuple(getattr(sys.modules.get(library), name, ()) for name in classes))
 
 
-def is_array(x: Any) -> bool:
-    """Whether `x` is a tensor, ours or another library's, and not a path or a table."""
-    return (
-        isinstance(x, Tensor | np.ndarray)
-        or comes_from(x, "scipy.sparse", "sparray", "spmatrix")
-        or comes_from(x, "sparse", "SparseArray")
-        or comes_from(x, "pyttb", "tensor", "sptensor")
-        or comes_from(x, "xarray", "DataArray")
-        or comes_from(x, "h5py", "Dataset")
-    )
-
-
 def as_tensor(x: Any, comm: Any = None) -> Tensor:
     """A dtn tensor from an array that is whole, and the same, on every process.
 
