@@ -134,3 +134,15 @@ def test_a_resumed_fit_equals_an_unbroken_one(options, tmp_path):
     whole, path = dtn.fit(array, 2, **options), tmp_path / "state"
     dtn.fit(array, 2, checkpoint=path, callback=lambda step: step.sweep == 5, **options)
     assert np.allclose(dtn.fit(array, 2, checkpoint=path, **options).to_dense(), whole.to_dense())
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_units_do_not_change_the_model(scale):
+    seen = with_holes(low_rank())
+    model, scaled = (dtn.fit(each * seen, 3, missing=True, max_sweeps=6) for each in (1, scale))
+    assert np.allclose(scaled.to_dense() / scale, model.to_dense(), atol=1e-6)
+
+
+@pytest.mark.parametrize("start", ["svd", "range"])
+def test_tucker_takes_a_start_that_projects_the_entries(start):
+    assert dtn.fit(with_holes(low_rank()), 3, "tucker", missing=True, init=start, max_sweeps=6).run.fit > 0.8

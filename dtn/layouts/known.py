@@ -62,6 +62,10 @@ class KnownSource(SparseSource):
         for part in self.parts:
             part.arrange(sampled=False)
 
+    def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
+        """The entries to fit: a start that projects the tensor needs no third arrangement."""
+        return self.parts[0].rooted(mode)
+
     @cached_property
     def mean(self) -> float:
         return self.x.sum() / self.x.nnz

@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from dtn.arrays import Array, padded_copy, padded_zeros
+from dtn.fitting.constrained.nonnegative import TRACE
 from dtn.fitting.constrained.scales import column_means, with_matrix
 from dtn.fitting.problems import Problem
 from dtn.fitting.updates import LeastSquares
@@ -99,7 +100,7 @@ def squared_error(parts: Sequence[SparseSource], model: Factorization) -> float:
 
 @dataclass
 class Completion(LeastSquares):
-    """The columns in `offsets`, and all those of `anchors`, are drawn towards their means ."""
+    """The columns in `offsets`, and all those of `anchors`, are drawn towards their means."""
 
     held: dict[int, Array] = field(default_factory=dict)  # columns that keep their values
     offsets: dict[int, Array] = field(default_factory=dict)
@@ -133,7 +134,7 @@ class Completion(LeastSquares):
             PASSES * (core in self.nonnegative),
             float(self.relaxation),
         )
-        others = source.parts[0].rooted(mode)[0].modes[1:]
+        others = source.rooted(mode)[0].modes[1:]
         fetched = [
             [_in_blocks(_fetched(part, model, m)) for m in others] for part in source.parts[: self.parts]
         ]
@@ -147,6 +148,9 @@ class Completion(LeastSquares):
             jobs = [(grams[share], *terms, mine[share]) for share in threads.shares(len(mine), 64)]
             squares += sum(threads.each(lambda job: rowwise.solve_rows(*job), jobs))
         problem.inner = squares
+        if offsets.any() and not model.group.any(rows[:, :width][:, offsets].any()):
+            # CP would give their component a weight of zero, and lose its constant columns.
+            rows[:, np.flatnonzero(offsets)] = TRACE * source.spread
         return problem.as_core(old.positions, rows)
 
     def _whole(self, problem: Problem, source: KnownSource) -> Core:
@@ -191,7 +195,7 @@ def _weighted_by_counts(source: KnownSource, model: Factorization) -> Factorizat
     """A model whose Gram matrices would be those over the known entries, if the modes were independent."""
     cores, total = list(model.cores), source.entries_stored
     for mode in range(len(model.axes)):
-        (copy, halos), number = source.parts[0].rooted(mode), model.network.core_of(mode)
+        (copy, halos), number = source.rooted(mode), model.network.core_of(mode)
         counts = halos[mode].reduce(np.diff(copy.starts).astype(float)[:, None], 1)
         core = source.conformed(model, number)
         cores[number] = with_matrix(core, core.matrix * np.sqrt(counts * total ** (1 / len(model.axes) - 1)))

@@ -57,7 +57,7 @@ class HeldOutLoop(SteeredLoop):
         chosen = multiplier * (search.noise / entry_size(model, self.known, self.constraints)) ** 2
         update.ridge = chosen if given is None else float(given)
         update.offset_ridge = OFFSET_PRIOR * share * (given != 0)
-        update.anchor_ridge = stiffness * multiplier * share
+        update.anchor_ridge = stiffness * multiplier * search.noise**2  # an anchor's entries are about one
         return update
 
     def _revive(self, model: Factorization) -> None:
