@@ -194,3 +194,22 @@ def test_a_fit_through_tiny_messages_is_the_same(shared_path, monkeypatch):
     monkeypatch.setattr(groups, "MESSAGE_BYTES", 256)
     dtn.fit(tensor(), **options, checkpoint=shared_path / "run", callback=stop_at(1))
     assert_same(dtn.fit(tensor(), **options, checkpoint=shared_path / "run"), usual)
+
+
+@pytest.mark.parametrize("limit", [{"time_limit": 0}, {"callback": lambda step: True}])
+def test_a_stop_in_the_last_sweep_of_a_start_loses_no_other_start(tmp_path, limit):
+    x, options = tensor(), {"rank": 2, "method": "als", "max_sweeps": 2, "starts": 2}
+    for _ in range(4):
+        model = dtn.fit(x, **options, **limit, checkpoint=tmp_path / "run")
+        assert bool(model.run.checkpoint) == (sum(start.sweeps for start in model.run.starts) < 4)
+    whole = dtn.fit(x, **options)
+    np.testing.assert_allclose(model.to_dense(), whole.to_dense())
+
+
+def test_a_signal_as_a_start_ends_stops_the_next():
+    def send(step):
+        if step.sweep == 3:
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    run = dtn.fit(tensor(), 2, method="als", max_sweeps=3, starts=3, callback=send).run
+    assert run.stop == "signal" and [start.sweeps for start in run.starts] == [3, 1]

@@ -3,8 +3,6 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 from dtn.arrays import padded_copy
 from dtn.errors import InputError
 from dtn.fitting.identity import difference, identity
-from dtn.fitting.loop import State, Watcher
+from dtn.fitting.loop import State
 from dtn.fitting.meter import Meter
 from dtn.fitting.schedule import Schedule
 from dtn.fitting.settings import Settings
@@ -102,8 +100,8 @@ class Keeper:
         vars(schedule).update(record.schedule)
         models = {name: _as_held(model, blank) for name, model in stored.items()}
         state = State(models["model"], schedule, record.history, models.get("best"), record.best_fit)
-        for name, seconds in record.seconds.items():
-            self.meter.seconds[name] += seconds
+        for name, seconds in record.seconds.items():  # they include those of the earlier starts
+            self.meter.seconds[name] = max(self.meter.seconds[name], seconds)
         self._saved_sweeps, self._sealed = len(state.history), self._before_other_ending(state)
         if record.converged_at is not None and self.settings.tol >= record.converged_at:
             self.settled = "converged"
@@ -137,21 +135,15 @@ class Keeper:
         stages = (deepcopy(state.schedule).stage(number, left) for left in (0, 1))
         return number == self.settings.max_sweeps and next(stages) != next(stages)
 
-    @contextmanager
-    def watching(self) -> Iterator[Watcher]:
-        def watch(state: State) -> str | None:
-            wishes = np.array([signals.received(), time.monotonic() >= self._due], np.int8)
-            signalled, due = self.group.max(wishes)
-            if len(state.history) >= self.settings.max_sweeps:
-                return None
-            if self.path is not None:
-                self._sealed = self._before_other_ending(state)
-                if due or self._sealed:
-                    self._save(self.path, state)
-            return "signal" if signalled else None
-
-        with signals.deferred():
-            yield watch
+    def watch(self, state: State) -> str | None:
+        """A watcher of the loop. It sees the signals that `signals.deferred` notes."""
+        wishes = np.array([signals.received(), time.monotonic() >= self._due], np.int8)
+        signalled, due = self.group.max(wishes)
+        if self.path is not None and len(state.history) < self.settings.max_sweeps:
+            self._sealed = self._before_other_ending(state)
+            if due or self._sealed:
+                self._save(self.path, state)
+        return "signal" if signalled else None
 
     def paused(self, state: State, stop: str) -> bool:
         """Save at the end of the loop. Returns whether it stopped early, with a checkpoint to resume from."""
@@ -164,4 +156,4 @@ class Keeper:
         sealed, converged = self._sealed and sweeps >= self.settings.max_sweeps, stop == "converged"
         if not sealed and not self.settled and (converged or sweeps != self._saved_sweeps):
             self._save(self.path, state, converged)
-        return stop in EARLY_STOPS and sweeps < self.settings.max_sweeps
+        return stop in EARLY_STOPS

@@ -7,17 +7,28 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.fitting.constrained import scales
 from dtn.fitting.constrained.constraints import Constraints
+from dtn.fitting.settings import Settings
 from dtn.fitting.starts import Beginning
 from dtn.layouts import Source
+from dtn.networks.alignment import matching_modes
 from dtn.networks.core import Core, find
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network
+from dtn.tensors.axes import HasAxes
 
 NEW_ROW = 0.01  # a new row's size, relative to the old ones
 
 
 def mismatch() -> InputError:
     return InputError("the model given as init has another structure or rank than the one asked for")
+
+
+def in_data_order(settings: Settings, x: HasAxes) -> Settings:
+    """An expression that came with `init` gets its output in the order of x's modes."""
+    if settings.is_fresh or settings.model != (network := settings.init.network).expression:
+        return settings
+    output = "".join(network.output[mode] for mode in matching_modes(settings.init, x))
+    return settings.changed(model=replace(network, output=output).expression)
 
 
 def without_weights(model: Factorization, into: int) -> Factorization:
@@ -69,7 +80,10 @@ def at_working_scale(model: Factorization, constraints: Constraints, balanced: b
     for core, held in constraints.ones.items():
         levels, rows = scales.column_means(model, core), model.cores[core].matrix
         if model.group.any(not np.allclose(rows[:, held], levels[held], 1e-5, 0)) or not levels[held].all():
-            raise mismatch()
+            raise InputError(
+                "init lacks the constant columns of PITF or of offsets; "
+                "if it has them, give the data's modes in its order"
+            )
         if model.kind == "cp":
             levels = np.where(held, levels, 1)
             for other, offsets in constraints.offsets.items():

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dtn.errors import InputError
-from dtn.fitting import direct, planning, structure
-from dtn.fitting.checkpoints import Keeper
+from dtn.fitting import continuing, direct, planning, structure
+from dtn.fitting.checkpoints import EARLY_STOPS, Keeper
 from dtn.fitting.constrained.constraints import Constraints, constraints_for, widened
 from dtn.fitting.loop import State
 from dtn.fitting.meter import Meter
@@ -21,10 +21,11 @@ from dtn.fitting.schedule import Sampled
 from dtn.fitting.settings import Settings
 from dtn.layouts import Source, Tensor, source_of
 from dtn.layouts.known import KnownSource
+from dtn.networks.alignment import has_unknowns
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.merging import merged_axes, merged_network, mode_groups, unmerged
 from dtn.networks.network import Network
-from dtn.parallel import memory, threads
+from dtn.parallel import memory, signals, threads
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.function import FunctionTensor
 
@@ -121,7 +122,7 @@ def _best(plan: Plan, outcomes: list[Outcome]) -> Outcome:
     best = min(outcomes, key=lambda outcome: outcome.loss)
     starts = [Record({name: outcome.run[name] for name in START_FIELDS}) for outcome in outcomes]
     best.run.update(starts=starts, agreement=None, checkpoint=outcomes[-1].run.checkpoint)
-    if outcomes[-1].run.stop not in ("converged", "max_sweeps"):
+    if outcomes[-1].run.stop in EARLY_STOPS:
         best.run["stop"] = outcomes[-1].run.stop
     if len(outcomes) > 1:
         from dtn.fitting.agreement import agreement
@@ -182,13 +183,18 @@ def _fit(x: Tensor, asked: Settings) -> Factorization:
         else:
             given, has_offsets = planning.given_model(x, source, settings)
             network = given.network
+            if has_unknowns(settings.init) and not settings.missing and x.group.process == 0:
+                logging.getLogger("dtn").warning(
+                    "init was fitted with missing=True, but this fit takes absent entries as zero"
+                )
         structure.require_room(merged_network(network), source.sizes, x.group)
         plan = Plan(x, settings, network, constraints_for(settings, network, x, has_offsets))
     outcomes: list[Outcome] = []
-    for number in range(settings.starts):
-        outcomes.append(_outcome(plan, source, given, number, meter, deadline))
-        if outcomes[-1].run.stop not in ("converged", "max_sweeps"):
-            break
+    with signals.deferred():  # one that comes as a start ends must stop the next
+        for number in range(settings.starts):
+            outcomes.append(_outcome(plan, source, given, number, meter, deadline))
+            if outcomes[-1].run.stop in EARLY_STOPS:
+                break
     del source, given  # the sorted copies make room for the finished model
     with meter.phase("finish"):
         best = _best(plan, outcomes)
@@ -204,4 +210,4 @@ def _fit(x: Tensor, asked: Settings) -> Factorization:
 
 def fit(x: Tensor, settings: Settings) -> Factorization:
     with threads.using(settings.threads or x.group.cores):
-        return _fit(x, settings)
+        return _fit(x, continuing.in_data_order(settings, x))

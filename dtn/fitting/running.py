@@ -54,17 +54,17 @@ def run_start(
     def snapshot(state: State) -> Factorization:
         return presented(replace(state.model, cores=list(state.model.cores)))
 
-    with (
-        watchers.progress(settings.progress and group.process == 0, settings.max_sweeps) as show,
-        keeper.watching() as watch,
-    ):
-        loop.watchers = [show, watch]
+    with watchers.progress(settings.progress and group.process == 0, settings.max_sweeps) as show:
+        loop.watchers = [show, keeper.watch]
         if settings.callback:
             loop.watchers.append(watchers.calling(settings.callback, snapshot, group))
         if deadline is not None:
             loop.watchers.append(watchers.until(deadline, group))
         stop = keeper.settled or loop.run(state)
-        sweeps, paused = len(state.history), keeper.paused(state, stop)
+        sweeps = len(state.history)
+        if stop != "converged" and sweeps >= settings.max_sweeps:
+            stop = "max_sweeps"  # this start is whole, so a wish to stop is left to the next
+        paused = keeper.paused(state, stop)
         model, fit, exact = _finish(loop, state, hurried=paused or stop == "signal")
         if len(state.history) > sweeps:
             show(state)

@@ -111,12 +111,12 @@ def _moved(core: Core, sources: list[Axis], targets: list[Axis], group: Group) -
     return Core(values[order], positions[order])
 
 
-def aligned(model: Factorization, tensor: HasAxes, new_mode: int | None = None) -> Factorization:
+def aligned(model: Factorization, tensor: HasAxes) -> Factorization:
     """The model on the tensor's axes and processes, matched by label. Every process makes this call.
 
     It is zero at labels that it does not know, and loses the rows of labels that the tensor lacks.
-    A mode with no label in common is refused, unless it is the tensor's `new_mode`. If the modes are
-    in another order, the result's kind is "network".
+    A mode with no label in common is refused. If the modes are in another order, the result's kind
+    is "network".
     """
     model, group = on_group(model, tensor.group), tensor.group
     order = matching_modes(model, tensor)
@@ -127,7 +127,7 @@ def aligned(model: Factorization, tensor: HasAxes, new_mode: int | None = None) 
         cores.append(
             _moved(core, [model.axes[order[n]] for n in modes], [tensor.axes[n] for n in modes], group)
         )
-        if modes and modes[0] != new_mode and group.any(len(core.values)) > group.any(len(cores[-1].values)):
+        if modes and group.any(len(core.values)) > group.any(len(cores[-1].values)):
             raise InputError(
                 f"the model knows none of the data's labels in the mode {tensor.modes[modes[0]]!r}"
             )
