@@ -126,3 +126,32 @@ def test_init_may_have_other_letters(name, model):
     array = start.to_dense()
     assert np.allclose(dtn.fit(array, None, model, init=start, max_sweeps=0).to_dense(), array)
     assert true_fit(dtn.fit(array, None, model, init=start, max_sweeps=1), array) > 0.9999
+
+
+@pytest.mark.parametrize("mode", [0, 2])
+def test_projection_keeps_the_sign_of_offsets_that_lean_negative(mode):
+    array = planted()
+    array[0] -= 9
+    array[:, 0] -= 9
+    model = dtn.fit(array, 2, missing=True, max_sweeps=15)
+    assert model.factors[2][0, 2] < 0
+    grown = model.project(array.take([1], mode), mode)
+    assert np.allclose(grown.to_dense().take(-1, mode), model.to_dense().take(1, mode), atol=0.1)
+    dtn.fit(array, init=grown, missing=True, max_sweeps=0)
+
+
+def test_a_core_of_two_modes_goes_on_over_modes_in_another_order():
+    frame = table(planted())
+    start = dtn.fit(read(frame), 2, "ija,ka->ijk", max_sweeps=3)
+    model = dtn.fit(read(frame, MODES[::-1]), init=start, max_sweeps=1)
+    assert np.allclose(predicted(model, frame), frame.value) and model.run.model == "ija,ka->kji"
+
+
+def test_offsets_held_at_zero_can_be_continued(caplog):
+    array = planted() - 0.3
+    start = dtn.fit(array, 2, missing=True, nonnegative=True, max_sweeps=3)
+    assert start.weights[2:].min() < 1e-4
+    same = dtn.fit(array, init=start, missing=True, nonnegative=True, max_sweeps=0)
+    assert np.allclose(same.to_dense(), start.to_dense()) and not caplog.text
+    dtn.fit(array, init=start, max_sweeps=0)
+    assert "takes absent entries as zero" in caplog.text

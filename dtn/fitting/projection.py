@@ -104,11 +104,13 @@ def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings
     held = replace(held, cores=[each.astype(np.float64) for each in held.cores])
     constraints = constraints_for(settings, held.network, x, bool(run.get("offsets")), [core])
     constraints = replace(constraints, anchors=[model.mode_number(name) for name in run.get("anchors") or ()])
-    held = continuing.at_working_scale(merged(held), constraints, balanced=True)
+    stored = merged(held)
+    held = continuing.at_working_scale(stored, constraints, balanced=True)
     back: Any = 1.0
-    if model.kind == "cp":
-        stored, working = (scales.slice_norms(each, core, held.network.bonds(0)) for each in (model, held))
-        back = np.where(working > 0, stored, 1) / np.where(working > 0, working, 1)
+    if model.kind == "cp":  # each column was scaled, an offset's perhaps by a negative number
+        rows = held.cores[core].matrix
+        inner, squares = (x.group.sum(np.vecdot(m.cores[core].matrix.T, rows.T)) for m in (stored, held))
+        back = np.where(squares > 0, inner, 1) / np.where(squares > 0, squares, 1)
     means = scales.column_means(held, core)
     held.cores[core] = continuing.with_new_rows(held, core, source, typical=True, seed=0)
     held.cores[core] = source.conformed(held, core)
