@@ -201,3 +201,9 @@ def test_the_table_of_ranks_points_to_the_planted_one(run_dtn, tmp_path, name, p
     assert right["held_out_error"] < min(low["held_out_error"], high["held_out_error"])
     assert high["agreement"] < 0.9 < right["agreement"]
     assert high["core_consistency"] < 90 < right["core_consistency"]
+
+
+@pytest.mark.parametrize("method", ["leverage", "product"])
+def test_a_ridge_that_leaves_nothing_to_sample_is_refused(method):
+    with pytest.raises(dtn.InputError, match="shrunk the model to zero"):
+        dtn.fit(np.full((3, 3, 3), 0.01), 2, method=method, ridge=0.1)
