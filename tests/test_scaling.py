@@ -98,6 +98,7 @@ def test_a_similarity_study_gives_one_answer_and_the_table_follows_the_runs(run_
     ("arguments", "message"),
     [
         ((*SMALL, "--method", "auto"), "pins its method"),
+        ((*SMALL, "--method", "hosvd"), "pins its method"),
         ((*SMALL, "x.tns", "--weak"), "only a strong study"),
         (("scaling", "plot", "."), "holds no runs"),
     ],

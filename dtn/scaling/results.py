@@ -111,7 +111,7 @@ def description(study: dict[str, Any]) -> str:
     if study["job"] == "similarity":
         what = f"{study['pairs']:,} pairs{' a process' * study['weak']} in a Tucker core of "
         return f"{what}{study['rank']}^{len(study['shape'])}"
-    what = f"{study['method']}, {study['model'] or 'cp'} of rank {study['rank']}, {study['sweeps']} sweeps, "
+    what = f"{study['method']}, {study['model']} of rank {study['rank']}, {study['sweeps']} sweeps, "
     if study["data"]:
         return what + Path(study["data"][0]).name
     what += f"{study['nnz']:,} nonzeros"

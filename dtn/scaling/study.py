@@ -59,8 +59,11 @@ class Study:
             require_number("the rank of a similarity study", self.rank, 1, whole=True)
             if len(set(self.shape)) > 1:
                 raise InputError(f"a similarity study needs modes of one size, not {tuple(self.shape)}")
-        elif self.settings(1).parts.adaptive:
-            raise InputError("a study pins its method, and auto does not; choose als, leverage or product")
+        elif (method := self.settings(1).parts).adaptive or method.direct:
+            raise InputError(
+                f"a study pins its method's sweeps, and {self.method} does not; "
+                "choose als, leverage or product"
+            )
 
     def grown(self, amount: int, processes: int, power: float = 1.0) -> int:
         return round(amount * processes**power) if self.weak else amount
@@ -127,7 +130,7 @@ def point(study: Study, group: Group, repeats: int, read: Callable[..., Any]) ->
     versions = {name: metadata.version(name) for name in ("numpy", "numba", "mpi4py")}
     return {
         "format": FORMAT,
-        "study": asdict(study),
+        "study": asdict(study) | ({"model": study.settings(1).model} if study.job == "fit" else {}),
         "versions": {"dtn": __version__, "python": platform.python_version(), "mpi": launch.library()}
         | versions,
         "processes": group.size,
