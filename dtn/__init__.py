@@ -11,7 +11,7 @@ _HOMES = {
     "SparseTensor": "dtn.tensors.sparse",
     "DenseTensor": "dtn.tensors.dense",
     "FunctionTensor": "dtn.tensors.function",
-    "read": "dtn.io",
+    "read": "dtn.io.reading",
     "write": "dtn.io.writers",
     "generate": "dtn.api.generating",
     "import_model": "dtn.api.exchange",

@@ -73,10 +73,17 @@ def test_gram_matrices_of_random_networks(network):
 
 @pytest.mark.parametrize(
     "shape, rank, dtype",
-    [((9, 7), 1, float), ((2, 3, 4, 5), 7, float), ((6, 5, 40), 25, np.float32), ((6, 5, 40), 131, float)],
+    [
+        ((9, 7), 1, float),
+        ((2, 3, 4, 9), 7, float),
+        ((3, 8, 40), 25, np.float32),
+        ((3, 8, 40), 131, float),
+        ((40, 2, 9), 3, float),
+    ],
 )
+@pytest.mark.mpi
 def test_the_kernels_for_large_tensors(group, monkeypatch, shape, rank, dtype):
-    """Coded values, 16-bit ids, fiber sums, column panels, and slices that are cut between threads."""
+    """Coded values, 16-bit ids, fiber sums for the root or the middle mode, column panels, and threads."""
     monkeypatch.setattr(copies, "LARGE", 1)
     monkeypatch.setattr(products, "PIECE", 13)
     modes = "ijkl"[: len(shape)]

@@ -7,16 +7,22 @@ from dtn.kernels.jit import kernel
 
 
 @kernel
-def take_rows(matrix: Array, rows: Array, out: Array) -> None:
-    for k in range(len(rows)):
-        row = np.uint64(rows[k])
-        for r in range(min(matrix.shape[1], out.shape[1])):
-            out[k, r] = matrix[row, r]
+def _move(matrix: Array, sources: Array, out: Array, targets: Array, add: bool) -> None:
+    width = min(matrix.shape[1], out.shape[1])
+    for k in range(len(sources)):
+        source, target = np.uint64(sources[k]), np.uint64(targets[k])
+        if add:
+            for r in range(width):
+                out[target, r] += matrix[source, r]
+        else:
+            for r in range(width):
+                out[target, r] = matrix[source, r]
 
 
-@kernel
-def add_rows(matrix: Array, rows: Array, out: Array) -> None:
-    for k in range(len(rows)):
-        row = np.uint64(rows[k])
-        for r in range(min(matrix.shape[1], out.shape[1])):
-            out[row, r] += matrix[k, r]
+def move_rows(
+    matrix: Array, sources: Array | None, out: Array, targets: Array | None, add: bool = False
+) -> None:
+    """Copy, or add, `matrix[sources]` to `out[targets]`. None stands for every row, in order."""
+    sources = np.arange(len(matrix), dtype=np.uint32) if sources is None else sources
+    targets = np.arange(len(out), dtype=np.uint32) if targets is None else targets
+    _move(matrix, sources.astype(np.uint32, copy=False), out, targets.astype(np.uint32, copy=False), add)

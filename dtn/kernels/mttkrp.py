@@ -11,10 +11,12 @@ from numba.extending import register_jitable
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
-from dtn.kernels.registers import differ, fma, load, prefetch, product, store, value_at, zeros
+from dtn.kernels.registers import REGISTER_LINES, fma, load, prefetch, product, store, value_at, zeros
 
 ONE = np.uint64(1)
-IN_FLIGHT = 16384  # bytes of a factor's rows between their prefetch and their use
+# Bytes of a factor's rows between their prefetch and their use. CPUs with more registers cache more, too.
+IN_FLIGHT = 1024 * REGISTER_LINES
+FIBERS_AHEAD = np.uint64(8)
 
 
 @register_jitable
@@ -37,24 +39,46 @@ def flat(
         store(out, i, column, total)
 
 
+@register_jitable(inline="always")
+def _fiber_sum(bounds: Array, fiber: Any, leaves: Any, column: int, lanes: Any) -> Any:
+    """One fiber's values times their rows. `leaves` is (ids, values, table, factor) of the last mode."""
+    ids, values, table, factor = leaves
+    last, lead, total = np.uint64(len(values) - 1), distance(factor, lanes), zeros(factor, lanes)
+    for n in range(bounds[fiber], bounds[fiber + ONE]):
+        prefetch((factor,), (ids,), min(n + lead, last), column, lanes)
+        total = fma(value_at(values, table, n), load(factor, ids[n], column, lanes), total)
+    return total
+
+
 @kernel
 def by_fiber(
-    starts: Array, ids: Any, values: Array, table: Array, factors: Any, out: Array, column: int, lanes: Any
+    starts: Array, ids: Any, bounds: Array, leaves: Any, middle: Any, out: Array, column: int, lanes: Any
 ) -> None:
-    """The same as `flat`, but a fiber's shared rows are loaded once, at the price of a branch."""
-    last, lead = np.uint64(len(values) - 1), distance(out, lanes)
-    shared, shared_ids, leaf, leaf_ids = factors[:-1], ids[:-1], factors[-1:], ids[-1:]
+    """The same as `flat`, added to `out`, but `starts` and `ids` count fibers, whose rows are loaded once."""
+    last = np.uint64(len(bounds) - 2)
     for i in range(len(starts) - 1):
-        total, fiber, end = zeros(out, lanes), zeros(out, lanes), starts[i + 1]
-        for n in range(starts[i], end):
-            ahead = min(n + lead, last)
-            prefetch(leaf, leaf_ids, ahead, column, lanes)
-            fiber = fma(value_at(values, table, n), product(leaf, leaf_ids, n, column, lanes), fiber)
-            if n + ONE == end or differ(shared_ids, n, n + ONE):
-                prefetch(shared, shared_ids, ahead, column, lanes)
-                total = fma(fiber, product(shared, shared_ids, n, column, lanes), total)
-                fiber = zeros(out, lanes)
-        store(out, i, column, total)
+        for f in range(starts[i], starts[i + 1]):
+            prefetch(middle, ids, min(f + FIBERS_AHEAD, last), column, lanes)
+            total = _fiber_sum(bounds, f, leaves, column, lanes)
+            store(
+                out,
+                i,
+                column,
+                fma(total, product(middle, ids, f, column, lanes), load(out, i, column, lanes)),
+            )
+
+
+@kernel
+def to_middle(
+    ranges: Any, ids: Array, bounds: Array, leaves: Any, roots: Array, out: Array, column: int, lanes: Any
+) -> None:
+    """At order 3: out[ids[f]] += roots[i] * fiber f's sum, for each root i and its range of fibers."""
+    (lows, highs), last = ranges, np.uint64(len(bounds) - 2)
+    for i in range(len(lows)):
+        for f in range(np.uint64(lows[i]), np.uint64(highs[i])):
+            prefetch((out,), (ids,), min(f + FIBERS_AHEAD, last), column, lanes)
+            total, row = _fiber_sum(bounds, f, leaves, column, lanes), ids[f]
+            store(out, row, column, fma(total, load(roots, i, column, lanes), load(out, row, column, lanes)))
 
 
 @kernel

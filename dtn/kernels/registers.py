@@ -21,7 +21,7 @@ intrinsic: Any = extending.intrinsic  # Numba's annotation keeps the typing cont
 _INT32 = ir.IntType(32)
 _CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
-REGISTER_LINES = 16 if "+avx512f" in _FEATURES else 6  # of a row, that one pass can keep in registers
+REGISTER_LINES = 16 if "+avx512f" in _FEATURES else 7  # of a row, that one pass can keep in registers
 
 
 class Row(types.Type):
@@ -161,21 +161,6 @@ def prefetch(_: Any, matrices: Any, ids: Any, at: Any, column: Any, lanes: Any) 
             code.builder.call(hint, [code.builder.bitcast(address, raw), _INT32(0), _INT32(3), _INT32(1)])
 
     return types.void(matrices, ids, at, column, lanes), emit
-
-
-@intrinsic
-def differ(_: Any, ids: Any, first: Any, second: Any) -> Any:
-    """Whether any of the arrays `ids` differs between two places."""
-
-    def emit(*call: Any) -> Any:
-        code, result = _Emitter(*call), cgutils.false_bit
-        ids, *places = code.arguments
-        for vector in code.items(ids):
-            unequal = code.builder.icmp_unsigned("!=", *(code.element(vector, at)[1] for at in places))
-            result = code.builder.or_(result, unequal)
-        return result
-
-    return types.boolean(ids, first, second), emit
 
 
 def value_at(values: Any, table: Any, at: Any) -> Any:

@@ -8,6 +8,8 @@ turns a copy into the one before it.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from dtn.parallel import threads
 
 # From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
 LARGE = 1 << 21
+LONG_FIBER = 4  # nonzeros, on average, that repay a branch for each fiber
 
 
 def run_starts(keys: Array, count: int) -> Array:
@@ -69,6 +72,17 @@ def encoded(values: Array, nnz: int) -> tuple[Array, Array]:
     return values, np.zeros(0)
 
 
+class Fibers(NamedTuple):
+    """Runs of a copy's nonzeros that differ only in its last mode. `ids` holds their middle modes.
+
+    Root i has the fibers from `starts[i]` to `starts[i + 1]`, and fiber f the nonzeros from `bounds[f]` on.
+    """
+
+    starts: Array
+    ids: tuple[Array, ...]
+    bounds: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Copy:
     """Root id i has the nonzeros from `starts[i]` to `starts[i + 1]`; `ids` holds their other modes.
@@ -87,11 +101,20 @@ class Copy:
         return self.table[self.values[at]] if len(self.table) else self.values[at]
 
     @cached_property
-    def has_long_fibers(self) -> bool:
-        if len(self.values) < LARGE or len(self.ids) < 2:
-            return False
-        at = np.arange(1, len(self.values), 1 + len(self.values) // 4099)
-        return bool(np.any([ids[at] != ids[at - 1] for ids in self.ids[:-1]], axis=0).mean() < 1 / 6)
+    def long_fibers(self) -> Fibers | None:
+        count, middle = len(self.values), self.ids[:-1]
+        if count < LARGE or not middle:
+            return None
+        at = np.arange(1, count, 1 + count // 4099)
+        if np.any([ids[at] != ids[at - 1] for ids in middle], axis=0).sum() * LONG_FIBER > len(at):
+            return None
+        first = np.zeros(count + 1, bool)
+        first[self.starts] = True
+        for ids, span in product(middle, threads.spans(count - 1, 1 << 17)):
+            first[1:][span] |= ids[1:][span] != ids[span]
+        bounds = np.flatnonzero(first)
+        starts = np.searchsorted(bounds, self.starts.view(np.int64)).view(np.uint64)
+        return Fibers(starts, tuple(ids[bounds[:-1]] for ids in middle), bounds.view(np.uint64))
 
     def pieces(self, most: int) -> list[tuple[slice, Array]]:
         """Runs of at most so many nonzeros, as (roots, their starts). A root can be in several."""

@@ -1,16 +1,25 @@
 """The exchange plan between the rows that a process's entries touch and the rows' owners."""
 
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dtn.arrays import Array, padded_zeros
-from dtn.kernels.moves import add_rows, take_rows
+from dtn.kernels.moves import move_rows
 from dtn.networks.core import Core, find
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, scattered_owners
 
 ROUND_ROWS = 1 << 13  # rows in one round of an exchange, whose buffers then stay in cache
+
+
+class _End(NamedTuple):
+    """One side of a round: the rows that stay on this process, those that travel, and how many with whom."""
+
+    staying: Array
+    travelling: Array
+    counts: Array
 
 
 class Halo:
@@ -21,39 +30,54 @@ class Halo:
 
     def __init__(self, group: Group, touched: Array, owned: Array) -> None:
         self.group, self.touched, self.owned = group, touched, owned
+        self._spare: dict[Any, Array] = {}  # the last partial sums, whose memory the next fetch can have
 
     @cached_property
-    def _rounds(self) -> list[tuple[Route, Array, Array]]:
-        """For each round: its route, the touched rows in sending order, and the owned rows as they arrive."""
-        count, rounds = self.group.max(1 + len(self.touched) // max(ROUND_ROWS, 64 * self.group.size)), []
-        for mine in np.array_split(np.arange(len(self.touched)), count):
-            route = Route(self.group, scattered_owners(self.touched[mine], self.group.size))
-            theirs, _ = find(self.owned, route.send(self.touched[mine]))
-            rounds.append((route, mine[route.order].astype(np.uint32), theirs.astype(np.uint32)))
+    def _rounds(self) -> list[tuple[_End, _End]]:
+        """For each round, its touched rows and its owned ones."""
+        group, rounds = self.group, []
+        count = group.max(1 + len(self.touched) // max(ROUND_ROWS, 64 * group.size))
+        for mine in np.array_split(np.arange(len(self.touched), dtype=np.uint32), count):
+            owners = scattered_owners(self.touched[mine], group.size)
+            here, away = mine[owners == group.process], mine[owners != group.process]
+            route = Route(group, owners[owners != group.process])
+            positions = self.touched[here], route.send(self.touched[away])
+            kept, theirs = (find(self.owned, wanted)[0].astype(np.uint32) for wanted in positions)
+            rounds.append((_End(here, away[route.order], route.sent), _End(kept, theirs, route.arriving)))
         return rounds
 
-    def _move(self, rows: Array, width: int, to_owners: bool) -> Array:
-        result = padded_zeros(len(self.owned if to_owners else self.touched), width, rows.dtype)
-        for route, mine, theirs in self._rounds:
-            ends = [(mine, route.sent), (theirs, route.arriving)]
-            (taken, sent), (added, arriving) = ends if to_owners else ends[::-1]
-            buffer = np.empty((len(taken), width), rows.dtype)
-            take_rows(rows, taken, buffer)
-            add_rows(self.group.exchange(buffer, sent, arriving), added, result)
-        return result
+    def _move(self, rows: Array, out: Array, width: int, to_owners: bool) -> Array:
+        for ends in self._rounds:
+            source, target = ends if to_owners else ends[::-1]
+            buffer = np.empty((len(source.travelling), width), rows.dtype)
+            move_rows(rows, source.travelling, buffer, None)
+            move_rows(rows, source.staying, out, target.staying, add=to_owners)
+            arrived = self.group.exchange(buffer, source.counts, target.counts)
+            move_rows(arrived, None, out, target.travelling, add=to_owners)
+        return out
 
     def fetch(self, core: Core) -> Array:
         """The core's padded rows at the touched positions. They are fetched once for each core."""
 
         def make() -> Array:
-            rows = core.at(self.owned).padded
-            return rows if self.group.size == 1 else self._move(rows, core.matrix.shape[1], to_owners=False)
+            rows, width = core.at(self.owned).padded, core.matrix.shape[1]
+            if self.group.size == 1:
+                return rows
+            out, self._spare = self._spare.get((width, rows.shape[1], rows.dtype)), {}
+            out = padded_zeros(len(self.touched), width, rows.dtype) if out is None else out
+            return self._move(rows, out, width, to_owners=False)
 
         return core.derived(self, make)
 
     def reduce(self, partial: Array, width: int) -> Array:
-        """Sum every process's padded rows, one for each touched position, at their owners."""
-        return partial if self.group.size == 1 else self._move(partial, width, to_owners=True)
+        """Sum every process's padded rows, one for each touched position, at their owners.
+
+        The caller gives `partial` up.
+        """
+        if self.group.size == 1:
+            return partial
+        self._spare = {(width, partial.shape[1], partial.dtype): partial}
+        return self._move(partial, padded_zeros(len(self.owned), width, partial.dtype), width, to_owners=True)
 
 
 def sum_at_owners(group: Group, positions: Array, rows: Array) -> tuple[Array, Array]:
@@ -67,5 +91,5 @@ def sum_at_owners(group: Group, positions: Array, rows: Array) -> tuple[Array, A
     owned = np.union1d(positions[~away], arrived)
     total = padded_zeros(len(owned), rows.shape[1], rows.dtype)
     total[np.searchsorted(owned, positions[~away])] = rows[~away]
-    add_rows(route.send(rows[away]), np.searchsorted(owned, arrived).astype(np.uint32), total)
+    move_rows(route.send(rows[away]), None, total, np.searchsorted(owned, arrived), add=True)
     return owned, total

@@ -1,6 +1,8 @@
 """Products of one sorted copy with factor rows, on this process and its threads."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,16 +51,45 @@ def piece_size(copy: Copy) -> int:
     return max(PIECE, len(copy.values) // (16 * threads.count()))
 
 
+def _leaves(copy: Copy, factor: Array) -> tuple[Array, ...]:
+    return copy.ids[-1], copy.values, copy.table, factor
+
+
 def khatri_rao(copy: Copy, factors: Sequence[Array]) -> Array:
     """The MTTKRP: for each root, the sum of its values times their rows of the padded factors."""
-    kernel = mttkrp.by_fiber if copy.has_long_fibers else mttkrp.flat
+    long = copy.long_fibers
 
-    def fill(_: slice, starts: Array, out: Array) -> None:
-        for column, lanes in panels(out):
-            kernel(starts, copy.ids, copy.values, copy.table, tuple(factors), out, column, lanes)
+    def fill(roots: slice, starts: Array, out: Array) -> None:
+        if long:  # a fiber goes with the piece in which it begins
+            ends = long.bounds.searchsorted(starts[[0, -1]]).view(np.uint64)
+            starts, leaves = long.starts[roots.start : roots.stop + 1].clip(*ends), _leaves(copy, factors[-1])
+            kernel = partial(mttkrp.by_fiber, starts, long.ids, long.bounds, leaves, tuple(factors[:-1]))
+        else:
+            kernel = partial(mttkrp.flat, starts, copy.ids, copy.values, copy.table, tuple(factors))
+        for panel in panels(out):
+            kernel(out, *panel)
 
     out = padded_zeros(len(copy.starts) - 1, factors[0].shape[1], factors[0].dtype)
     return by_root(copy, piece_size(copy), out, fill)
+
+
+def khatri_rao_of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
+    """The MTTKRP of the second of three modes, in a copy with long fibers. Each thread has its own rows."""
+    assert copy.long_fibers
+    starts, (ids,), bounds = copy.long_fibers
+    out = padded_zeros(len(copy.touched[copy.modes[1]]), roots.shape[1], roots.dtype)
+    sample = np.sort(copy.ids[0][:: 1 + len(copy.values) // 16381])
+    cuts = [0, *(int(sample[share.start]) for share in threads.shares(len(sample), 1)[1:]), len(out)]
+
+    def work(rows: tuple[int, int]) -> None:
+        ranges = starts[:-1].astype(np.int64), starts[1:].astype(np.int64)
+        if len(cuts) > 2:
+            narrow(ids, np.full(len(roots), rows[0]), np.full(len(roots), rows[1] - 1), *ranges)
+        for panel in panels(out):
+            mttkrp.to_middle(ranges, ids, bounds, _leaves(copy, leaves), roots, out, *panel)
+
+    threads.each(work, pairwise(cuts))
+    return out
 
 
 def weighted_sums(starts: Array, weights: Array, rows: Array) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtn.arrays import Array, padded_zeros
-from dtn.kernels.moves import take_rows
+from dtn.kernels.moves import move_rows
 from dtn.networks.contraction import only
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
@@ -59,7 +59,7 @@ class SharedSample:
             rows = route.back(rows[route.send(wanted) - (self.ends[group.process] - len(rows))])
             wanted = np.arange(len(wanted))
         padded = padded_zeros(len(wanted), rows.shape[1], rows.dtype)
-        take_rows(np.ascontiguousarray(rows), wanted.astype(np.uint32), padded)
+        move_rows(np.ascontiguousarray(rows), wanted, padded, None)
         return padded
 
 

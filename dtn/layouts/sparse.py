@@ -89,24 +89,34 @@ class SparseSource(Source):
         self.arrange(self.sampled)
         return self.copies[mode], self.halos[mode]
 
+    def _khatri_rao(self, model: Factorization, mode: int) -> Array:
+        """Where the mode's own copy has short fibers, the one before it may have long ones."""
+        (copy, halos), (previous, its_halos) = (self.rooted(m % len(self.groups)) for m in (mode, mode - 1))
+        same_nonzeros = its_halos is halos
+        if len(self.groups) == 3 and same_nonzeros and not copy.long_fibers and previous.long_fibers:
+            copy = previous
+        self.work += len(copy.values)
+        cores = [model.cores[model.network.core_of(m)] for m in range(len(self.groups))]
+        rows = {m: halos[m].fetch(core) for m, core in enumerate(cores) if m != mode}
+        factors = [rows[m] for m in copy.modes if m != mode]
+        own = copy.modes[0] == mode
+        partial = products.khatri_rao(copy, factors) if own else products.khatri_rao_of_middle(copy, *factors)
+        return halos[mode].reduce(partial, model.network.width(0))
+
     def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
         network, removed = model.network, [core, *without]
-        copy, halos = self.rooted((network.modes(core) or [int(np.argmin(self.sizes))])[0])
+        root = (network.modes(core) or [int(np.argmin(self.sizes))])[0]
+        if network.is_khatri_rao:
+            return self._khatri_rao(model, root)
+        copy, halos = self.rooted(root)
         self.work += len(copy.values)
-        root, *others = copy.modes
-
-        def fetched(mode: int) -> Array:
-            return halos[mode].fetch(model.cores[network.core_of(mode)])
+        others = copy.modes[1:]
 
         def slices(mode: int) -> Operand:
-            rows, number = fetched(mode), network.core_of(mode)
-            bonds = network.bonds(number)
+            number = network.core_of(mode)
+            rows, bonds = halos[mode].fetch(model.cores[number]), network.bonds(number)
             return rows[:, : network.width(number)].reshape(len(rows), *network.bond_shape(bonds)), bonds
 
-        if network.is_khatri_rao:
-            return halos[root].reduce(
-                products.khatri_rao(copy, list(map(fetched, others))), network.width(core)
-            )
         bonds = cut_bonds(network, removed)
         fixed = [(model.cores[c].values, network.bonds(c)) for c in kept_cores(network, removed, False)]
         if not network.modes(core):

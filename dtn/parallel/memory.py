@@ -12,7 +12,7 @@ from dtn.parallel.group import Group
 
 def format_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
-        if count < 1000:
+        if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} EB"

@@ -38,10 +38,7 @@ def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
         copy, _ = source.rooted(mode)
         others = [factors[other] for other in copy.modes[1:]]
         seconds["kernel"] += best_time(partial(products.khatri_rao, copy, others))[0]
-        loaded = list(copy.ids)
-        if copy.has_long_fibers:
-            ends = np.flatnonzero(np.any([ids[1:] != ids[:-1] for ids in loaded[:-1]], axis=0))
-            loaded[:-1] = [ids[ends] for ids in loaded[:-1]]
+        loaded = [*(copy.long_fibers.ids if copy.long_fibers else copy.ids[:-1]), copy.ids[-1]]
         for ids, factor in zip(loaded, others, strict=True):
             for panel in products.panels(out):
                 seconds["gather"] += best_time(partial(_gather, ids, factor, out, *panel))[0]
