@@ -22,8 +22,8 @@ def padded_zeros(rows: int, width: int, dtype: Any) -> Array:
     return room[skip : skip + rows * width].reshape(rows, width)
 
 
-def padded_copy(matrix: Array) -> Array:
-    copy = padded_zeros(len(matrix), matrix.shape[1], matrix.dtype)
+def padded_copy(matrix: Array, dtype: Any = None) -> Array:
+    copy = padded_zeros(len(matrix), matrix.shape[1], dtype or matrix.dtype)
     copy[:, : matrix.shape[1]] = matrix
     return copy
 

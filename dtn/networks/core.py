@@ -27,6 +27,9 @@ def find(held: Array, wanted: Array) -> tuple[Array, Array]:
         table = np.zeros(held[-1] + 2, np.int64)
         table[held] = np.arange(len(held))
         rows = table.take(wanted, mode="clip")
+    elif len(held) > BLOCK_ENTRIES and wanted.ndim == 1:  # searches in order stay in cache
+        order, rows = np.argsort(wanted), np.empty(len(wanted), np.int64)
+        rows[order] = np.minimum(np.searchsorted(held, wanted[order]), len(held) - 1)
     else:
         rows = np.minimum(np.searchsorted(held, wanted), len(held) - 1)
     return rows, held[rows] == wanted
@@ -91,11 +94,11 @@ class Core:
         return self.derived(("gram", group), lambda: group.sum(self.local_gram(width)))
 
     def astype(self, dtype: Any) -> "Core":
-        return (
-            self
-            if self.values.dtype == dtype
-            else Core(self.values.astype(dtype), self.positions, self.bounds)
-        )
+        if self.values.dtype == dtype:
+            return self
+        if self.positions is None or self.bounds is not None:
+            return Core(self.values.astype(dtype), self.positions, self.bounds)
+        return Core.from_padded(padded_copy(self.matrix, dtype), self.values.shape[1:], self.positions)
 
     def owners(self, positions: Array, group: Group) -> Array:
         if self.bounds is None:

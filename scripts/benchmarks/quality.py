@@ -20,7 +20,9 @@ def main() -> None:
         if run := bench.dtn("ours.quality", cores, rank=args.rank, seeds=args.seeds, **job):
             auto, als = run["auto"], run["als"]
             notes = f"{auto['fit'] / als['fit']:.1%}; zero rows {auto['zero_rows']} and {als['zero_rows']}"
-            bench.row(f"fit: {name}, rank {args.rank}", cores, auto["fit"], "`als`", als["fit"], notes, unit="")
+            bench.row(
+                f"fit: {name}, rank {args.rank}", cores, auto["fit"], "`als`", als["fit"], notes, unit=""
+            )
 
 
 if __name__ == "__main__":
