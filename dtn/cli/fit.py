@@ -35,6 +35,12 @@ def parse_rank(text: str | None) -> Any:
         raise InputError(f"--rank must look like 25, 30,30,10 or a=8,b=6, not {text!r}") from None
 
 
+def parse_nonnegative(everywhere: bool, modes: str | None) -> bool | list[str]:
+    if everywhere and modes:
+        raise InputError("give --nonnegative for every mode, or --nonnegative-modes for some, not both")
+    return modes.split(",") if modes else everywhere
+
+
 def _default_output(data: Path) -> Path:
     name = Path(data.resolve().name.partition(":")[0])
     name = name.with_suffix("") if name.suffix.lower() in (".gz", ".bz2", ".zst") else name
@@ -111,7 +117,7 @@ def command(
 
     options = {name: value for name, value in locals().items() if name in Settings.__annotations__}
     options["rank"], options["fixed"] = parse_rank(rank), fixed.split(",") if fixed else ()
-    options["nonnegative"] = nonnegative_modes.split(",") if nonnegative_modes else nonnegative
+    options["nonnegative"] = parse_nonnegative(nonnegative, nonnegative_modes)
     if init and (Path(init).suffix or Path(init).is_file()):
         options["init"] = dtn.load(init, comm=launch.world())
     else:

@@ -4,7 +4,7 @@ import logging
 from typing import Annotated
 
 from dtn.cli import reading
-from dtn.cli.fit import option
+from dtn.cli.fit import option, parse_nonnegative
 from dtn.cli.output import Json, print_json, print_table
 from dtn.errors import InputError
 from dtn.parallel import signals
@@ -60,7 +60,7 @@ def command(
     from dtn.fitting.settings import Settings
 
     options = {name: value for name, value in locals().items() if name in Settings.__annotations__}
-    options["nonnegative"] = nonnegative_modes.split(",") if nonnegative_modes else nonnegative
+    options["nonnegative"] = parse_nonnegative(nonnegative, nonnegative_modes)
     listed, rows = parse_ranks(ranks), []
     settings = Settings(rank=listed[0], **options)
     x = read(data)

@@ -128,8 +128,6 @@ class Loop:
 
     def _problem(self, model: Factorization, core: int, stage: Stage, number: int) -> Problem:
         modes, design = model.network.modes(core), Design.of(model, core)
-        if core in self.update.ones:
-            design = design.columns(np.flatnonzero(~self.update.ones[core]))
         count = max(stage.samples or 0, 0 if modes else ENTRIES_PER_UNKNOWN * design.width)
         if modes or not self.method.samples_factors:
             exact = bool(modes) and not self.method.samples_factors
@@ -139,6 +137,8 @@ class Loop:
         if exact or stage.samples is None or self.method.sampler is None or not design.modes:
             return Problem(self.source, model, core)
         with self.meter.phase("sample"):
+            if core in self.update.ones:
+                design = design.columns(np.flatnonzero(~self.update.ones[core]))
             rng = np.random.default_rng([self.settings.seed, number, core, model.group.process])
             drawn = sketch(self.method.sampler, design, count, rng, (modes or [0])[0], stage.by_inclusion)
             return (SampledProblem if modes else SampledEntries)(self.source, model, core, drawn)

@@ -42,8 +42,9 @@ def fresh_network(x: Tensor, source: Source, settings: Settings) -> tuple[Networ
 def given_model(x: Tensor, source: Source, settings: Settings) -> tuple[Factorization, bool]:
     """The model `settings.init` on x's labels and in the form asked for, and whether it has offsets."""
     init, kind, given = settings.init, settings.kind, aligned(settings.init, x)
-    name = given.network.expression if settings.model == init.network.expression else str(settings.model)
-    wanted = structure.network_for(name, 1 if settings.rank is None else settings.rank, len(x.shape))
+    wanted = structure.network_for(
+        str(settings.model), 1 if settings.rank is None else settings.rank, len(x.shape)
+    )
     if init.kind in ("cp", "pitf") and len(given.cores) > len(wanted.terms):
         fixed = {given.network.core_of(x.mode_number(mode)) for mode in settings.fixed}
         given = continuing.without_weights(given, min(set(range(len(x.shape))) - fixed, default=0))
@@ -61,7 +62,7 @@ def loop_for(source: Source, settings: Settings, constraints: Constraints, meter
     rest = constraints.free, settings, meter
     if isinstance(source, KnownSource):
         completion = Completion(
-            ridge, {}, ones, constraints.offsets, constraints.nonnegative, constraints.anchors
+            ridge, ones, constraints.offsets, constraints.nonnegative, constraints.anchors
         )
         return HeldOutLoop(source, method, completion, *rest, constraints=constraints, restart=_restart)
     if settings.loss == "poisson":

@@ -62,7 +62,7 @@ def run_start(
             loop.watchers.append(watchers.until(deadline, group))
         stop = keeper.settled or loop.run(state)
         sweeps = len(state.history)
-        if stop != "converged" and sweeps >= settings.max_sweeps:
+        if stop in ("signal", "time_limit") and sweeps >= settings.max_sweeps:
             stop = "max_sweeps"  # this start is whole, so a wish to stop is left to the next
         paused = keeper.paused(state, stop)
         model, fit, exact = _finish(loop, state, hurried=paused or stop == "signal")

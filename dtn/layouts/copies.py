@@ -148,9 +148,12 @@ class Copy:
 def narrow(ids: Array, least: Array, most: Array, lows: Array, highs: Array) -> None:
     """Cut each range, in which `ids` ascends, to its entries from `least` to `most`, in place."""
     skip_below(ids, least, lows, highs)
-    ends = lows.copy()
-    skip_below(ids, most + 1, ends, highs)
-    highs[:] = ends
+    ends, near = lows.copy(), np.minimum(lows + 31, highs)  # most runs end in the next cache lines
+    skip_below(ids, most + 1, ends, near)
+    far = np.flatnonzero((ends == near) & (near < highs))
+    rest = ends[far]
+    skip_below(ids, most[far] + 1, rest, highs[far])
+    highs[:], highs[far] = ends, rest
 
 
 def _is_sorted(columns: Sequence[Array]) -> bool:

@@ -44,7 +44,7 @@ class ColumnSums:
     """Draws rows in proportion to their squares in one column, from running sums."""
 
     def __init__(self, core: Core, group: Group) -> None:
-        self.matrix, self.group = core.padded, group
+        self.matrix, self.group = core.matrix if core.matrix.flags.c_contiguous else core.padded, group
         totals = np.zeros(core.matrix.shape[1])
         self.sums = np.empty((len(totals), max(1, -(-len(self.matrix) // draws.BLOCK))))
         draws.running_squares(self.matrix, totals, self.sums)

@@ -102,7 +102,6 @@ def squared_error(parts: Sequence[SparseSource], model: Factorization) -> float:
 class Completion(LeastSquares):
     """The columns in `offsets`, and all those of `anchors`, are drawn towards their means."""
 
-    held: dict[int, Array] = field(default_factory=dict)  # columns that keep their values
     offsets: dict[int, Array] = field(default_factory=dict)
     nonnegative: Sequence[int] = ()
     anchors: Sequence[int] = ()
@@ -128,7 +127,7 @@ class Completion(LeastSquares):
         rows, offsets = padded_copy(old.matrix), self.offsets.get(core, none)
         anchored = core in self.anchors
         terms = (
-            np.flatnonzero(~self.held.get(core, none)),
+            np.flatnonzero(~self.ones.get(core, none)),
             np.where(offsets, self.offset_ridge, self.anchor_ridge if anchored else self.ridge),
             np.where(offsets | anchored, self.centres.get(core, column_means(model, core)), 0.0),
             PASSES * (core in self.nonnegative),
