@@ -241,3 +241,21 @@ def test_tables_in_memory_must_agree(group):
         pytest.skip("needs several processes")
     with pytest.raises(dtn.InputError, match="differs between processes"):
         dtn.read(pa.table({"i": [group.process], "j": [1]}), modes="i,j")
+
+
+def test_each_file_keeps_its_own_decimal_mark(tmp_path):
+    (tmp_path / "a.csv").write_text("u,w,v\na,x,0.5\nb,x,1.125\n")
+    (tmp_path / "b.csv").write_text("u;w;v\na;y;0,5\nb;y;2,125\n")
+    for names in ("ab", "ba"):
+        x = dtn.read([tmp_path / f"{name}.csv" for name in names], modes="u,w", value="v")
+        assert x.to_dense().tolist() == [[0.5, 0.5], [1.125, 2.125]]
+
+
+def test_dates_that_start_with_their_year_are_not_misread(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("u,t\na,2024030114\nb,2024030115\n")
+    assert list(dtn.read(path, modes="u,t:1h").labels["t"]) == ["2024-03-01T14:00", "2024-03-01T15:00"]
+    path.write_text("u,t\na,24/03/01\nb,24/03/02\n")
+    with pytest.raises(dtn.InputError, match="may start with its year"):
+        dtn.read(path, modes="u,t:1d")
+    assert dtn.read(path, modes="u,t:1y", day_first=True).shape == (2, 2)

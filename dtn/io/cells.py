@@ -84,7 +84,8 @@ class CellReader:
         if pa.types.is_timestamp(column.type):
             return np.zeros(len(column)), missing, ~null
         if arrow.is_text(column.type):
-            values, bad = decimals.read_numbers(arrow.without_nulls(column), self.mark, self.delimiter)
+            texts, firm = arrow.without_nulls(column), self.options.decimal is not None
+            values, bad = decimals.read_numbers(texts, self.mark, self.delimiter, firm)
         else:
             values, bad = arrow.to_numpy(column).astype(np.float64), np.zeros(len(column), bool)
         values = np.where(null, np.nan, values) if column.null_count else values

@@ -24,6 +24,7 @@ _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _PARTS = {"hour": list(map(str, range(24))), "weekday": _WEEKDAYS, "month": list(map(str, range(1, 13)))}
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY}
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
+_SHORT_DATE = r"^(?P<first>\d\d)[/.]\d\d?[/.](?P<last>\d\d?)\b"
 _TIMESTAMP = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>\d{1,2}|[a-z]{3,9})(?:[-/., ] ?(?P<c>\d{1,4}))?"
@@ -81,6 +82,12 @@ def _written_seconds(texts: ArrowArray, day_first: bool | None) -> Array:
     return seconds
 
 
+def _changes_most_at_the_end(texts: ArrowArray) -> bool:
+    found = pc.extract_regex(texts, _SHORT_DATE).drop_null()
+    first, last = (np.unique(_numbers(found.field(name))) for name in ("first", "last"))
+    return len(last) > len(first) and bool(last[0] >= 1 and last[-1] <= 31)
+
+
 @dataclass(frozen=True)
 class Calendar:
     """How a column writes its dates, where one value cannot tell."""
@@ -88,22 +95,26 @@ class Calendar:
     day_first: bool | None = None  # in 01/02/2024
     compact: bool = False  # 20240201 is a date, and no count of seconds
     small: bool = False  # its numbers, as seconds, all fall in 1970, and so may be something else
+    year_may_lead: bool = False  # in 24/03/01, whose last part changes as days do
 
     @classmethod
     def of(cls, sample: ArrowArray, day_first: bool | None = None) -> "Calendar":
         """Judge by some values of the column."""
         texts = pc.utf8_trim_whitespace(arrow.to_texts(pc.unique(sample).drop_null()))
+        year_may_lead = day_first is None and _changes_most_at_the_end(texts)
         if day_first is None:
             leads = arrow.matches(texts, r"^(1[3-9]|[23]\d)[-/ ]\d\d?[-/ ]\d").any()
             follows = arrow.matches(texts, r"^\d\d?[-/. ](1[3-9]|[23]\d)[-/. ]\d").any()
             day_first = bool(leads) if leads != follows else None
         numbers, filled = arrow.matches(texts, arrow.NUMBER), arrow.matches(texts, r"\d")
         if not numbers.any():
-            return cls(day_first)
+            return cls(day_first, year_may_lead=year_may_lead)
         # Half of them is enough, as 0 or 99999999 may stand for an unknown date.
-        compact = bool(arrow.matches(texts, _COMPACT + r"(\d{6})?$")[numbers].mean() >= 0.5)
+        compact = bool(
+            arrow.matches(texts, _COMPACT + r"(([01]\d|2[0-3])([0-5]\d){0,2})?$")[numbers].mean() >= 0.5
+        )
         small = not compact and bool((np.abs(arrow.to_floats(texts)[0]) < 365 * _DAY)[filled].all())
-        return cls(day_first, compact, small)
+        return cls(day_first, compact, small, year_may_lead)
 
     def seconds(self, column: ArrowArray) -> Array:
         """Whole seconds since 1970, or NaN. What a null gives is arbitrary."""
@@ -130,6 +141,8 @@ class Calendar:
         texts = pc.replace_substring_regex(texts, _COMPACT + ("T?" if self.compact else "T"), r"\1-\2-\3 ")
         numbers, no_number = arrow.to_floats(texts)
         written = _written_seconds(pc.utf8_trim_whitespace(texts), self.day_first)
+        if self.year_may_lead:
+            written[arrow.matches(texts, _SHORT_DATE)] = np.nan
         seconds = np.where(no_number, written, np.nan if self.compact else np.floor(numbers))
         return seconds[arrow.to_numpy(encoded.indices)]
 
@@ -138,6 +151,9 @@ class Calendar:
         readings = [
             Calendar(first, self.compact).seconds(arrow.from_texts([text]))[0] for first in (True, False)
         ]
+        if self.year_may_lead and re.match(_SHORT_DATE, text.strip()):
+            cure = "write years in full, or give --day-first or --month-first"
+            return f"the date {quoted(text)} may start with its year; {cure}"
         if not np.isnan(readings).all():
             return f"the date {quoted(text)} needs --day-first or --month-first, for the whole column"
         if re.fullmatch(r"\d{12,}(\.\d*)?", text):
