@@ -30,6 +30,7 @@ from dtn.tensors.dense import DenseTensor
 from dtn.tensors.function import FunctionTensor
 
 SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
+MOST_COMPUTED = 1 << 23  # values of a function that `auto` may keep
 START_FIELDS = ("fit", "held_out_error", "deviance", "sweeps", "stop")
 
 
@@ -45,6 +46,14 @@ def entries_to_fit(x: Tensor, settings: Settings) -> Tensor:
     if (least := x.group.min(float(counts.values.min(initial=0)))) < 0:
         raise InputError(f"loss='poisson' needs counts, but the tensor holds {least:g}")
     return counts
+
+
+def _computed_if_small(x: Tensor, settings: Settings) -> Tensor:
+    """`auto` computes a function once, if a few sampled sweeps would ask it for as many values."""
+    if not isinstance(x, FunctionTensor) or not settings.parts.adaptive or settings.samples:
+        return x
+    small = x.nnz <= min(MOST_COMPUTED, 10 * planning.FEWEST_SAMPLES * sum(x.shape))
+    return x.computed() if small and not settings.by_entry else x
 
 
 def _source(x: Tensor, settings: Settings) -> Source:
@@ -210,4 +219,4 @@ def _fit(x: Tensor, asked: Settings) -> Factorization:
 
 def fit(x: Tensor, settings: Settings) -> Factorization:
     with threads.using(settings.threads or x.group.cores):
-        return _fit(x, continuing.in_data_order(settings, x))
+        return _fit(_computed_if_small(x, settings), continuing.in_data_order(settings, x))

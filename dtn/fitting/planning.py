@@ -28,6 +28,7 @@ from dtn.networks.merging import merged
 from dtn.networks.network import Network
 
 FLOAT32_WORK = 1 << 24  # nonzeros times rank, from which float32 sweeps repay their compilation
+FEWEST_SAMPLES = 1024
 GROWTH = 16  # how far a sampled method may raise the sample count that it chose
 
 
@@ -78,7 +79,7 @@ def default_samples(loop: Loop, model: Factorization) -> int:
     width = max(model.network.width(model.network.core_of(mode)) for mode in range(len(model.axes)))
     if isinstance(loop.source, SparseSource):
         return max(1 << 14, 1 << math.ceil(math.log2(512 * width)))
-    return max(1024, 32 * width)
+    return max(FEWEST_SAMPLES, 32 * width)
 
 
 def _attempts(settings: Settings) -> list[Attempt]:

@@ -62,7 +62,8 @@ def run_start(
             loop.watchers.append(watchers.until(deadline, group))
         stop = keeper.settled or loop.run(state)
         sweeps = len(state.history)
-        if stop in ("signal", "time_limit") and sweeps >= settings.max_sweeps:
+        final = stop == "converged" or (stop == "callback" and not settings.checkpoint)
+        if not final and sweeps >= settings.max_sweeps:
             stop = "max_sweeps"  # this start is whole, so a wish to stop is left to the next
         paused = keeper.paused(state, stop)
         model, fit, exact = _finish(loop, state, hurried=paused or stop == "signal")

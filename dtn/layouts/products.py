@@ -1,9 +1,8 @@
-"""Products of one sorted copy with factor rows, on this process and its threads."""
+"""Products of one sorted copy with the rows of CP factors or of a sketch, on this process and its threads."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,10 @@ from dtn.arrays import CACHE_LINE, Array, padded_zeros
 from dtn.kernels import fibers, mttkrp
 from dtn.kernels.registers import REGISTER_LINES
 from dtn.layouts.copies import Copy, narrow
-from dtn.networks.contraction import BATCH, Operand, contract, only, plan
-from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
 
 PIECE = 1 << 17  # the fewest nonzeros that are worth a task of their own
 HITS = 1 << 15  # nonzeros of sampled fibers that are listed at a time
-ROOT = "\u0a02"  # the letter that counts a piece's roots
 
 
 def panels(matrix: Array) -> list[tuple[int, tuple[int, ...]]]:
@@ -90,55 +86,6 @@ def khatri_rao_of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
 
     threads.each(work, pairwise(cuts))
     return out
-
-
-def weighted_sums(starts: Array, weights: Array, rows: Array) -> Array:
-    """The sum of weights[n] * rows[n] over each run."""
-    sums = np.zeros((len(starts) - 1, rows.shape[1]))
-    mttkrp.sum_runs(starts - starts[0], weights, np.ascontiguousarray(rows), sums)
-    return sums
-
-
-def any_network(
-    copy: Copy, slices: Sequence[Operand], fixed: Sequence[Operand], bonds: str, root: Operand | None = None
-) -> Array:
-    """Like `khatri_rao`, for any network: `slices` holds rows by id, and `fixed` the cores with no mode.
-
-    Given the root mode's rows too, it sums over the roots, and returns one row.
-    """
-    later = [*fixed, *([root] if root else [])]
-    sizes = {x: n for a, term in [*slices, *later] for x, n in zip(term[::-1], a.shape[::-1], strict=False)}
-    sizes[BATCH] = 1024
-
-    def per_nonzero(early: Sequence[Operand], late: Sequence[Operand]) -> tuple[Any, ...]:
-        terms = [BATCH + term for _, term in slices] + [term for _, term in early]
-        kept = only(dict.fromkeys("".join(terms)), bonds + "".join(term for _, term in late))
-        steps, width = plan(terms, BATCH + kept, sizes), int(np.prod([sizes[bond] for bond in kept]))
-        return steps.work // 1024 + 4 * width, max(steps.largest // 1024, width), kept, early, late
-
-    # A core with no mode is applied to each nonzero, or once to each root's sum: whichever is cheaper.
-    options = per_nonzero([], later), per_nonzero(fixed, later[len(fixed) :])
-    _, widest, kept, early, late = min(options, key=lambda option: option[0])
-    width, most = int(np.prod([sizes[bond] for bond in bonds])), max(64, BATCH_ENTRIES // 2 // widest)
-
-    def contribution(roots: slice, starts: Array) -> Array:
-        span = slice(int(starts[0]), int(starts[-1]))
-        taken = [(rows[ids[span]], BATCH + term) for (rows, term), ids in zip(slices, copy.ids, strict=True)]
-        rows = contract([*taken, *early], BATCH + kept).reshape(span.stop - span.start, -1)
-        sums = weighted_sums(starts, copy.decoded(span), rows).reshape(-1, *(sizes[bond] for bond in kept))
-        rest = [*late[:-1], (root[0][roots], ROOT + root[1])] if root else late
-        return contract([(sums, ROOT + kept), *rest], ROOT * (not root) + bonds).reshape(-1, width)
-
-    if root:
-        pieces, out = copy.pieces(most), padded_zeros(1, width, float)
-        shares = threads.shares(len(pieces), 1)
-        out[:, :width] = sum(threads.each(lambda share: sum(contribution(*p) for p in pieces[share]), shares))
-        return out
-
-    def fill(roots: slice, starts: Array, out: Array) -> None:
-        out[:, :width] = contribution(roots, starts)
-
-    return by_root(copy, most, padded_zeros(len(copy.starts) - 1, width, float), fill)
 
 
 def spread_fibers(copy: Copy, lows: Array, highs: Array, rows: Array) -> tuple[Array, Array]:

@@ -86,6 +86,11 @@ class Source(ABC):
         """In this process's sorted copies, if it has any."""
         return 0
 
+    @property
+    def cheapest_mode(self) -> int:
+        """For a pass that any mode could serve."""
+        return int(np.argmin(self.sizes))
+
     def arrange(self, sampled: bool) -> None:  # noqa: B027
         """Get ready for sampled sweeps, or for exact ones."""
 
@@ -120,7 +125,7 @@ class Source(ABC):
 
     def fit(self, model: Factorization) -> float:
         """The exact fit, at the cost of one pass."""
-        core = model.network.core_of(int(np.argmin(self.sizes)))
+        core = model.network.core_of(self.cheapest_mode)
         rows = self.conformed(model, core).matrix
         inner = float(np.einsum("ir,ir->", self.project(model, core)[:, : rows.shape[1]], rows, dtype=float))
         return fit_from(self.norm, self.group.sum(inner), model.norm())

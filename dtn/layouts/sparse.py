@@ -4,14 +4,14 @@ Exact sweeps keep the nonzeros on a process grid. Sampled sweeps keep each mode'
 of that mode's rows, so that only design rows travel. On one process the two are the same.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.layouts import placement, products
+from dtn.layouts import any_network, placement, products
 from dtn.layouts.copies import Copy, distinct, sorted_copies
 from dtn.layouts.halo import Halo, sum_at_owners
 from dtn.layouts.source import Probe, SharedSample, Source, cut_bonds, fit_from, kept_cores
@@ -43,6 +43,7 @@ class SparseSource(Source):
         self.copies: dict[int, Copy] = {}
         self.halos: dict[int, list[Halo]] = {}
         self.sampled = False
+        self._coming: Iterator[tuple[Copy, list[Halo]]] | None = None
 
     def _owned(self, touched: Array) -> Array:
         if self.group.size == 1:
@@ -58,43 +59,53 @@ class SparseSource(Source):
         return sum(len(copy.values) for copy in self.copies.values())
 
     def arrange(self, sampled: bool) -> None:
-        group, order = self.group, len(self.groups)
-        if self.copies and (sampled == self.sampled or group.size == 1):
-            return
-        self.copies, self.halos, self.sampled = {}, {}, sampled
-        if group.size == 1:
-            self._keep(list(self.columns), self.x.values, range(order))
-        elif sampled:
-            for mode in range(order):
-                self._deliver(placement.with_owners(group, self.columns[mode]), [(mode + 1) % order])
-        else:
-            self._deliver(placement.on_grid(group, self.columns, self.sizes), range(order))
-
-    def _deliver(self, destinations: Array, roots: Sequence[int]) -> None:
-        arrays = placement.delivered(self.group, destinations, [*self.columns, self.x.values])
-        del destinations
-        self._keep(arrays, arrays.pop(), roots)
-
-    def _keep(self, columns: list[Array], values: Array, roots: Sequence[int]) -> None:
-        order = len(columns)
-        touched = self.positions if self.group.size == 1 else threads.each(distinct, columns)
-        halos = [Halo(self.group, *pair) for pair in zip(touched, self.positions, strict=True)]
-        copies = sorted_copies(columns, values, touched, self.x.nnz)
-        del values
-        for copy in islice(copies, 1 + max(-root % order for root in roots)):
-            if copy.modes[0] in roots:
-                self.copies[copy.modes[0]], self.halos[copy.modes[0]] = copy, halos
+        if self._coming is None or (sampled != self.sampled and self.group.size > 1):
+            self.copies, self.halos, self.sampled, self._coming = {}, {}, sampled, None
+        for mode in range(len(self.groups)):
+            self.rooted(mode)
 
     def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
-        self.arrange(self.sampled)
+        """Without `arrange`, copies are sorted only as they are needed."""
+        self._coming = self._coming or self._layout()
+        while mode not in self.copies:
+            copy, halos = next(self._coming)
+            self.copies[copy.modes[0]], self.halos[copy.modes[0]] = copy, halos
+        if len(self.copies) == len(self.groups):
+            self._coming = iter(())  # frees what the sorts still hold
         return self.copies[mode], self.halos[mode]
+
+    def _layout(self) -> Iterator[tuple[Copy, list[Halo]]]:
+        group, order = self.group, len(self.groups)
+        if group.size == 1:
+            return self._sorted([*self.columns, self.x.values])
+        if not self.sampled:
+            return self._sorted(self._delivered(placement.on_grid(group, self.columns, self.sizes)))
+        # The copy that ends with a mode starts with the next one.
+        shares = (self._delivered(placement.with_owners(group, column)) for column in self.columns)
+        return (
+            next(islice(self._sorted(share), order - 1 - mode, None)) for mode, share in enumerate(shares)
+        )
+
+    def _delivered(self, destinations: Array) -> list[Array]:
+        return placement.delivered(self.group, destinations, [*self.columns, self.x.values])
+
+    def _sorted(self, arrays: list[Array]) -> Iterator[tuple[Copy, list[Halo]]]:
+        """`arrays` holds the columns and then the values, and is emptied."""
+        values = arrays.pop()
+        touched = self.positions if self.group.size == 1 else threads.each(distinct, arrays)
+        halos = [Halo(self.group, *pair) for pair in zip(touched, self.positions, strict=True)]
+        return zip(sorted_copies(arrays, values, touched, self.x.nnz), repeat(halos))
+
+    @property
+    def cheapest_mode(self) -> int:
+        return super().cheapest_mode if len(self.copies) == len(self.groups) else 0
 
     def _khatri_rao(self, model: Factorization, mode: int) -> Array:
         """Where the mode's own copy has short fibers, the one before it may have long ones."""
-        (copy, halos), (previous, its_halos) = (self.rooted(m % len(self.groups)) for m in (mode, mode - 1))
-        same_nonzeros = its_halos is halos
-        if len(self.groups) == 3 and same_nonzeros and not copy.long_fibers and previous.long_fibers:
-            copy = previous
+        (copy, halos), previous = self.rooted(mode), (mode - 1) % 3
+        same_nonzeros = len(self.groups) == 3 and self.halos.get(previous) is halos
+        if same_nonzeros and not copy.long_fibers and self.copies[previous].long_fibers:
+            copy = self.copies[previous]
         self.work += len(copy.values)
         cores = [model.cores[model.network.core_of(m)] for m in range(len(self.groups))]
         rows = {m: halos[m].fetch(core) for m, core in enumerate(cores) if m != mode}
@@ -105,25 +116,23 @@ class SparseSource(Source):
 
     def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
         network, removed = model.network, [core, *without]
-        root = (network.modes(core) or [int(np.argmin(self.sizes))])[0]
+        root = (network.modes(core) or [self.cheapest_mode])[0]
         if network.is_khatri_rao:
             return self._khatri_rao(model, root)
         copy, halos = self.rooted(root)
         self.work += len(copy.values)
-        others = copy.modes[1:]
 
         def slices(mode: int) -> Operand:
             number = network.core_of(mode)
-            rows, bonds = halos[mode].fetch(model.cores[number]), network.bonds(number)
-            return rows[:, : network.width(number)].reshape(len(rows), *network.bond_shape(bonds)), bonds
+            return halos[mode].fetch(model.cores[number]), network.bonds(number)
 
-        bonds = cut_bonds(network, removed)
+        bonds, others = cut_bonds(network, removed), list(map(slices, copy.modes[1:]))
         fixed = [(model.cores[c].values, network.bonds(c)) for c in kept_cores(network, removed, False)]
         if not network.modes(core):
             return self.group.sum(
-                products.any_network(copy, list(map(slices, others)), fixed, bonds, slices(root))
+                any_network.project(copy, others, fixed, bonds, network.ranks, slices(root))
             )
-        partial = products.any_network(copy, list(map(slices, others)), fixed, bonds)
+        partial = any_network.project(copy, others, fixed, bonds, network.ranks)
         return halos[root].reduce(partial, int(np.prod(network.bond_shape(bonds))))
 
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:

@@ -111,7 +111,8 @@ class Core:
         if not len(self.positions):
             return np.zeros((len(positions), *self.values.shape[1:]), self.values.dtype)
         rows, found = find(self.positions, positions)
-        taken = np.asarray(self.values[rows])
+        contiguous = isinstance(self.values, np.ndarray) and self.values.flags.c_contiguous
+        taken = np.asarray(self.values.take(rows, 0) if contiguous else self.values[rows])
         taken[np.flatnonzero(~found)] = 0
         return taken
 

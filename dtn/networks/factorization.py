@@ -8,9 +8,9 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, primed
-from dtn.networks.core import Core
+from dtn.networks.core import BLOCK_ENTRIES, Core
 from dtn.networks.network import Network
-from dtn.parallel import memory
+from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.tensors.axes import Axis, HasAxes
@@ -71,9 +71,16 @@ class Factorization(HasAxes):
         terms = [BATCH * bool(network.modes(core)) + network.bonds(core) for core in cores]
         widths = [math.prod(core.values.shape[1:]) for core in self.cores if core.positions is not None]
         widest = max(*widths, plan(terms, BATCH, {**network.ranks, BATCH: 1024}).largest // 1024)
+
+        def values(part: Array) -> Array:
+            return contract([self.slices(core, part) for core in cores], BATCH)
+
+        if self.group.size == 1:  # nothing is exchanged, so batches can be small and go to threads
+            return np.concatenate(
+                threads.each(values, np.array_split(coords, 1 + len(coords) * widest // (2 * BLOCK_ENTRIES)))
+            )
         batches = self.group.max(1 + len(coords) * widest // BATCH_ENTRIES)
-        pieces = np.array_split(coords, batches)
-        return np.concatenate([contract([self.slices(c, part) for c in cores], BATCH) for part in pieces])
+        return np.concatenate([values(part) for part in np.array_split(coords, batches)])
 
     def whole(self, core: int) -> Array:
         """A core as the expression writes it, zero slices included."""

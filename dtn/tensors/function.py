@@ -8,9 +8,11 @@ import numpy as np
 
 from dtn.arrays import Array, real_array
 from dtn.errors import InputError
-from dtn.parallel import memory, threads
+from dtn.parallel import memory
 from dtn.parallel.launch import group_of
 from dtn.tensors.axes import HasAxes, plain_axes
+from dtn.tensors.blocks import block_of, boxes
+from dtn.tensors.dense import DenseTensor
 
 
 class FunctionTensor(HasAxes):
@@ -40,15 +42,22 @@ class FunctionTensor(HasAxes):
             raise InputError(f"the function gave {values[bad]} at {tuple(coords[bad].tolist())}")
         return values
 
+    def computed(self) -> DenseTensor:
+        """Every value, of which each process computes one block."""
+        mine = block_of(self.shape, self.group)
+        ranges = [np.arange(span.start, span.stop) for span in mine]
+        block = np.empty([len(positions) for positions in ranges])
+        with self.group.agreed():
+            for box in boxes(block.shape, 1 << 15):
+                grid = np.meshgrid(
+                    *(r[span] for r, span in zip(ranges, box, strict=True)), indexing="ij", copy=False
+                )
+                block[box] = self.values_at(np.stack(grid, -1).reshape(-1, len(box))).reshape(grid[0].shape)
+        return DenseTensor.from_block(block, [span.start for span in mine], self.axes, self.group)
+
     def to_dense(self) -> Array:
         memory.require(self.group, 16 * self.nnz, f"a dense array of shape {self.shape}")
-        mine = self.group.share(self.nnz)
-        with self.group.agreed():
-            pieces = [
-                self.values_at(np.stack(np.unravel_index(np.arange(part.start, part.stop), self.shape), 1))
-                for part in (mine[span] for span in threads.spans(len(mine), 1 << 18))
-            ]
-        return self.group.concatenate(np.concatenate(pieces)).reshape(self.shape)
+        return self.computed().to_dense()
 
     def norm(self) -> float:
         """Computes every value."""

@@ -40,14 +40,17 @@ def sweep(path: str, rank: int, sweeps: int, **options: Any) -> Result | None:
 
 
 def climb(path: str, rank: int, target: float, seeds: list[int]) -> Result:
-    """For each seed, (seconds in sweeps, exact fit) after each sweep of a default fit, up to the target."""
+    """For each seed, (seconds in sweeps, fit) after each sweep of a default fit, up to the target.
+
+    Far from the target the fit is the run's own, which may be an estimate. Near it, the model is scored.
+    """
     x = dtn.read(path)
     for method in ("auto", "leverage"):
         warm_up(len(x.shape), rank, method=method)
     traces: list[list[tuple[float, float]]] = []
 
     def record(step: Any) -> bool:
-        traces[-1].append((step.seconds, step.model().score(x)))
+        traces[-1].append((step.seconds, step.fit if step.fit < 0.985 * target else step.model().score(x)))
         return traces[-1][-1][1] >= target
 
     phases = []

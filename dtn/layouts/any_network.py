@@ -1,0 +1,147 @@
+"""The product of one sorted copy with the cores of any network, on this process and its threads.
+
+The slices of each nonzero are joined and summed by root, and what is left is applied to the sums.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dtn.arrays import Array, padded_zeros
+from dtn.kernels import mttkrp
+from dtn.layouts.copies import Copy
+from dtn.layouts.products import by_root, panels
+from dtn.networks.contraction import BATCH, Operand, contract, only, plan
+from dtn.networks.factorization import BATCH_ENTRIES
+from dtn.parallel import threads
+
+ROOT = "\u0a02"  # the letter that counts a piece's roots
+OUTER_GAIN = 8  # the kernel for outer products does so many multiplications for one of NumPy's batched ones
+
+Sizes = dict[str, int]
+
+
+class _Way(NamedTuple):
+    """How to sum a piece's nonzeros by root. `sums(starts)` has the axes ROOT and `letters`."""
+
+    cost: float  # for each nonzero
+    nonzeros: int  # that may be taken at a time
+    letters: str
+    sums: Callable[[Array], Array]
+    rest: Sequence[Operand]
+
+
+def _width(letters: str, sizes: Sizes) -> int:
+    return math.prod(sizes[letter] for letter in letters)
+
+
+def _shaped(rows: Array, letters: str, sizes: Sizes) -> Array:
+    return rows[:, : _width(letters, sizes)].reshape(len(rows), *(sizes[letter] for letter in letters))
+
+
+def _joiner(
+    copy: Copy, slices: Sequence[Operand], early: Sequence[Operand], needed: str, sizes: Sizes
+) -> tuple[int, int, str, Callable[[slice], Array]]:
+    """Contracting each nonzero's first slices with `early`: (work, widest array, letters, the function)."""
+    terms = [BATCH + term for _, term in slices] + [term for _, term in early]
+    kept = only(dict.fromkeys("".join(terms)), needed)
+    steps, width = plan(terms, BATCH + kept, sizes | {BATCH: 1024}), _width(kept, sizes)
+
+    def join(span: slice) -> Array:
+        pairs = zip(slices, copy.ids, strict=False)
+        taken = [(_shaped(rows.take(ids[span], 0), term, sizes), BATCH + term) for (rows, term), ids in pairs]
+        return np.ascontiguousarray(contract([*taken, *early], BATCH + kept).reshape(-1, width))
+
+    return steps.work // 1024 + 4 * width, max(steps.largest // 1024, width), kept, join
+
+
+def _by_contraction(
+    copy: Copy,
+    slices: Sequence[Operand],
+    early: Sequence[Operand],
+    rest: Sequence[Operand],
+    needed: str,
+    sizes: Sizes,
+) -> _Way:
+    work, widest, kept, join = _joiner(copy, slices, early, needed, sizes)
+
+    def sums(starts: Array) -> Array:
+        span = slice(int(starts[0]), int(starts[-1]))
+        total = np.zeros((len(starts) - 1, _width(kept, sizes)))
+        mttkrp.sum_runs(starts - starts[0], copy.decoded(span), join(span), total)
+        return _shaped(total, kept, sizes)
+
+    return _Way(work, BATCH_ENTRIES // 2 // widest, kept, sums, rest)
+
+
+def _by_outer_products(
+    copy: Copy, slices: Sequence[Operand], rest: Sequence[Operand], needed: str, sizes: Sizes
+) -> _Way:
+    """The last slice is not contracted with the others until their outer products are summed."""
+    *middle, (last, right) = slices
+    work, widest, left, join = _joiner(copy, middle, [], needed + right, sizes)
+    if len(middle) == 1:  # the kernel finds its rows by id
+        work, left = 0, middle[0][1]
+    height, kept = _width(left, sizes), only(dict.fromkeys(left + right), needed)
+
+    def sums(starts: Array) -> Array:
+        span, count = slice(int(starts[0]), int(starts[-1])), len(starts) - 1
+        if len(middle) == 1:
+            rows, ids = middle[0][0], copy.ids[0][span]
+        else:
+            rows, ids = join(span), np.arange(span.stop - span.start, dtype=np.uint32)
+        total = padded_zeros(count * height, last.shape[1], float)
+        operands = copy.decoded(span), ids, rows, copy.ids[-1][span], last
+        for panel in panels(total):
+            mttkrp.sum_outer_products(starts - starts[0], *operands, height, total, *panel)
+        whole = _shaped(total, right, sizes).reshape(count, *(sizes[letter] for letter in left + right))
+        axes = [[(ROOT + left + right).index(x) for x in ROOT + term] for term in (left + right, kept)]
+        return np.einsum(whole, *axes)
+
+    outer = height * last.shape[1]
+    nonzeros = (
+        BATCH_ENTRIES // 2 // max(widest, outer * len(copy.starts) // max(1, len(copy.values)), outer // 8)
+    )
+    return _Way(work + outer / OUTER_GAIN, nonzeros, kept, sums, rest)
+
+
+def project(
+    copy: Copy,
+    slices: Sequence[Operand],
+    fixed: Sequence[Operand],
+    bonds: str,
+    sizes: Sizes,
+    root: Operand | None = None,
+) -> Array:
+    """Like `khatri_rao`: `slices` holds padded rows by id, and `fixed` the cores with no mode.
+
+    Given the root mode's rows too, it sums over the roots, and returns one row.
+    """
+    after_all = bonds + (root[1] if root else "")
+    after_slices = after_all + "".join(term for _, term in fixed)
+    ways = [
+        _by_contraction(copy, slices, [], fixed, after_slices, sizes),
+        _by_contraction(copy, slices, fixed, [], after_all, sizes),
+    ]
+    if len(slices) > 1:
+        ways.append(_by_outer_products(copy, slices, fixed, after_slices, sizes))
+    way = min(ways, key=lambda way: way.cost)
+    width, most = _width(bonds, sizes), max(64, way.nonzeros)
+
+    def contribution(roots: slice, starts: Array) -> Array:
+        own = [(_shaped(root[0][roots], root[1], sizes), ROOT + root[1])] if root else []
+        operands = [(way.sums(starts), ROOT + way.letters), *way.rest, *own]
+        return contract(operands, ROOT * (not root) + bonds).reshape(-1, width)
+
+    if root:
+        pieces, out = copy.pieces(most), padded_zeros(1, width, float)
+        shares = threads.shares(len(pieces), 1)
+        out[:, :width] = sum(threads.each(lambda share: sum(contribution(*p) for p in pieces[share]), shares))
+        return out
+
+    def fill(roots: slice, starts: Array, out: Array) -> None:
+        out[:, :width] = contribution(roots, starts)
+
+    return by_root(copy, most, padded_zeros(len(copy.starts) - 1, width, float), fill)
