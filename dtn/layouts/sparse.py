@@ -100,12 +100,15 @@ class SparseSource(Source):
     def cheapest_mode(self) -> int:
         return super().cheapest_mode if len(self.copies) == len(self.groups) else 0
 
-    def _khatri_rao(self, model: Factorization, mode: int) -> Array:
-        """Where the mode's own copy has short fibers, the one before it may have long ones."""
+    def serving(self, mode: int) -> tuple[Copy, list[Halo]]:
+        """The copy for a mode's MTTKRP. Where its own has short fibers, the one before may have long ones."""
         (copy, halos), previous = self.rooted(mode), (mode - 1) % 3
         same_nonzeros = len(self.groups) == 3 and self.halos.get(previous) is halos
-        if same_nonzeros and not copy.long_fibers and self.copies[previous].long_fibers:
-            copy = self.copies[previous]
+        borrows = same_nonzeros and not copy.long_fibers and self.copies[previous].long_fibers
+        return self.copies[previous] if borrows else copy, halos
+
+    def _khatri_rao(self, model: Factorization, mode: int) -> Array:
+        copy, halos = self.serving(mode)
         self.work += len(copy.values)
         cores = [model.cores[model.network.core_of(m)] for m in range(len(self.groups))]
         rows = {m: halos[m].fetch(core) for m, core in enumerate(cores) if m != mode}

@@ -35,11 +35,14 @@ def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
     factors = [padded_copy(rng.random((size, rank))) for size in source.sizes]
     seconds, out = {"kernel": 0.0, "gather": 0.0}, padded_copy(factors[0][:1])
     for mode in range(len(factors)):
-        copy, _ = source.rooted(mode)
-        others = [factors[other] for other in copy.modes[1:]]
-        seconds["kernel"] += best_time(partial(products.khatri_rao, copy, others))[0]
+        copy, _ = source.serving(mode)
+        others = [factors[other] for other in copy.modes if other != mode]
+        product = partial(products.khatri_rao, copy, others)
+        if copy.modes[0] != mode:
+            product = partial(products.khatri_rao_of_middle, copy, *others)
+        seconds["kernel"] += best_time(product)[0]
         loaded = [*(copy.long_fibers.ids if copy.long_fibers else copy.ids[:-1]), copy.ids[-1]]
-        for ids, factor in zip(loaded, others, strict=True):
+        for ids, factor in zip(loaded, [factors[other] for other in copy.modes[1:]], strict=True):
             for panel in products.panels(out):
                 seconds["gather"] += best_time(partial(_gather, ids, factor, out, *panel))[0]
     return seconds
