@@ -62,6 +62,13 @@ class CellReader:
         if options.value and not self.mark and arrow.is_text(sample[-1].type):
             self.mark = decimals.decimal_mark(sample[-1], table.delimiter)
 
+    def _notation(self, batch: Batch) -> tuple[str | None, str | None]:
+        """The decimal mark and the delimiter. A later file may have been saved with others than the first."""
+        if batch.notation is None or self.options.decimal:
+            return self.mark, self.delimiter
+        mark, delimiter = batch.notation()
+        return mark or (self.mark if delimiter == self.delimiter else None), delimiter
+
     def _missing(self, column: ArrowArray) -> Array:
         missing = arrow.to_numpy(column.is_null(nan_is_null=True))
         return missing | _among(column, self.blank) if len(self.na) or arrow.is_text(column.type) else missing
@@ -77,15 +84,16 @@ class CellReader:
             labels = arrow.without_nulls(arrow.to_texts(labels))
         return codes, labels, missing[codes] if missing.any() else np.zeros(len(codes), bool)
 
-    def _values(self, column: ArrowArray) -> tuple[Array, Array, Array]:
+    def _values(
+        self, column: ArrowArray, notation: tuple[str | None, str | None]
+    ) -> tuple[Array, Array, Array]:
         """Values, which rows `na` calls missing, and which have no number."""
         missing = _among(column, self.na) if len(self.na) else np.zeros(len(column), bool)
         null = arrow.to_numpy(column.is_null())
         if pa.types.is_timestamp(column.type):
             return np.zeros(len(column)), missing, ~null
         if arrow.is_text(column.type):
-            texts, firm = arrow.without_nulls(column), self.options.decimal is not None
-            values, bad = decimals.read_numbers(texts, self.mark, self.delimiter, firm)
+            values, bad = decimals.read_numbers(arrow.without_nulls(column), *notation)
         else:
             values, bad = arrow.to_numpy(column).astype(np.float64), np.zeros(len(column), bool)
         values = np.where(null, np.nan, values) if column.null_count else values
@@ -119,7 +127,7 @@ class CellReader:
         values, valueless = np.ones(count), np.zeros(count, bool)
         if self.options.value:
             last = batch.columns[-1].cast(pa.uint8()) if batch.columns[-1].type == pa.bool_() else columns[-1]
-            values, valueless, bad = self._values(last)
+            values, valueless, bad = self._values(last, self._notation(batch))
             faults.append((bad, last, decimals.complaint))
         kept = ~(keyless | valueless)
         bad = kept & np.logical_or.reduce([np.zeros(count, bool), *(fault[0] for fault in faults)])

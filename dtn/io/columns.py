@@ -20,6 +20,9 @@ class Batch:
     error: Callable[[int, str], InputError]  # for a row of the batch and a cause
     skipped: int = 0  # bad rows that are not among these
     headers: int = 0  # and copies of the header
+    notation: Callable[[], tuple[str | None, str | None]] | None = (
+        None  # its file's decimal mark and delimiter
+    )
 
 
 class Table(Protocol):

@@ -31,13 +31,8 @@ def decimal_mark(sample: ArrowArray, delimiter: str | None) -> str | None:
     return "," if delimiter == ";" and only_commas and not only_point else None
 
 
-def read_numbers(
-    texts: ArrowArray, mark: str | None, delimiter: str | None, firm: bool = True
-) -> tuple[Array, Array]:
-    """The number in each text, and whether it has none. `mark` settles those that read two ways.
-
-    Unless it is `firm`, it gives way to texts that show only the other mark, as a later file's may.
-    """
+def read_numbers(texts: ArrowArray, mark: str | None, delimiter: str | None) -> tuple[Array, Array]:
+    """The number in each text, and whether it has none. `mark` settles those that read two ways."""
     if mark == "." or (mark is None and delimiter != ";"):
         numbers, bad = arrow.to_floats(texts)
         if not bad.any():
@@ -50,8 +45,6 @@ def read_numbers(
         pc.replace_substring(pc.replace_substring_regex(texts, f"[{_SPACES}.]", ""), ",", ".")
     )
     bad = ~(point | comma) & arrow.to_floats(texts)[1]
-    if mark and not firm and (point & ~comma).any() != (comma & ~point).any():
-        mark = "," if (comma & ~point).any() else "."
     if mark is None:
         plain_point = (delimiter != ";") & ~arrow.matches(texts, ",")
         bad |= point & comma & (as_point != as_comma) & ~plain_point

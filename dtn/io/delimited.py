@@ -18,6 +18,7 @@ import pyarrow.csv
 from dtn.errors import InputError
 from dtn.io import arrow
 from dtn.io.columns import Batch, candidates, choose, is_number
+from dtn.io.decimals import decimal_mark
 from dtn.io.options import SKIP_CURE, Options
 from dtn.io.text_files import MAX_LINE_BYTES, Block, TextFile, for_each_block
 from dtn.parallel.group import Group
@@ -197,14 +198,26 @@ class DelimitedTable:
         self.layouts = {file.path: layout for file, layout in found}
         self.names, self.delimiter = found[0][1].names, self.files[0].delimiter
 
-    def sample(self) -> list[Any]:
-        offset, data = next(self.files[0].records(self.files[0].body, None), (0, b"\n"))
-        return self._batch(Block(self.files[0], offset, data, 0), skip_bad_rows=True).columns
+    def sample(self, file: TextFile | None = None) -> list[Any]:
+        file = file or self.files[0]
+        offset, data = next(file.records(file.body, None), (0, b"\n"))
+        return self._batch(Block(file, offset, data, 0), skip_bad_rows=True).columns
 
     def scan(self, group: Group, parse: Callable[[Batch], T], consume: Callable[[T], None]) -> None:
-        for_each_block(
-            group, self.files, lambda block: parse(self._batch(block, self.skip_bad_rows)), consume
-        )
+        notations: dict[Path, tuple[str | None, str | None]] = {}
+
+        def notation(file: TextFile) -> tuple[str | None, str | None]:
+            if file.path not in notations:
+                notations[file.path] = decimal_mark(self.sample(file)[-1], file.delimiter), file.delimiter
+            return notations[file.path]
+
+        def parse_block(block: Block) -> T:
+            batch = self._batch(block, self.skip_bad_rows)
+            if block.file.path != self.files[0].path:
+                batch.notation = partial(notation, block.file)
+            return parse(batch)
+
+        for_each_block(group, self.files, parse_block, consume)
 
     def _batch(self, block: Block, skip_bad_rows: bool) -> Batch:
         layout, delimiter = self.layouts[block.file.path], block.file.delimiter or ","
