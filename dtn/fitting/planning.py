@@ -17,7 +17,7 @@ from dtn.fitting.constrained.ridge_search import LOOSE, STIFF, Attempt, RidgeSea
 from dtn.fitting.constrained.steering import SteeredLoop
 from dtn.fitting.loop import Loop
 from dtn.fitting.meter import Meter
-from dtn.fitting.schedule import Adaptive, Sampled, Schedule, Stage
+from dtn.fitting.schedule import CHECK_EVERY, Adaptive, Sampled, Schedule, Stage
 from dtn.fitting.settings import Settings
 from dtn.fitting.starts import STARTS, Beginning, scaled
 from dtn.layouts import Source, SparseSource, Tensor
@@ -105,16 +105,17 @@ def schedule_for(loop: Loop, model: Factorization) -> Schedule:
     if method.sampler is None:
         return Schedule(dtype)
     samples = settings.samples or default_samples(loop, model)
-    if not method.adaptive or not source.readable:
-        return Sampled(
-            dtype, samples=samples, most=settings.samples or GROWTH * samples, readable=source.readable
-        )
-    large = source.entries_stored * model.network.width(0) >= FLOAT32_WORK
-    early = narrow if large and settings.dtype is None else dtype
     if isinstance(source, SparseSource):
         touched = source.entries_stored / 20 if sparse_cp and not loop.update.ones else math.inf
     else:
         touched = samples * sum(source.sizes)
+    if not method.adaptive or not source.readable:
+        every, most = 1, settings.samples or GROWTH * samples
+        if source.readable:  # so that the checks cost less than the sweeps between them
+            every = int(np.clip(1 / loop.relative_cost(model, Stage(samples, dtype), touched), *CHECK_EVERY))
+        return Sampled(dtype, samples=samples, most=most, readable=source.readable, check_every=every)
+    large = source.entries_stored * model.network.width(0) >= FLOAT32_WORK
+    early = narrow if large and settings.dtype is None else dtype
     cheap = loop.relative_cost(model, Stage(samples, early), touched) < 0.2
     # The noise of sampling would undo much of a model that is being continued.
     first = samples if cheap and settings.is_fresh else None

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-CHECK_EVERY = 5  # sampled sweeps between two exact fits, each of which costs a pass over the tensor
+CHECK_EVERY = 5, 25  # the fewest and most sampled sweeps between two exact fits, which cost a pass each
 WINDOW = 4  # sampled sweeps over which `auto` judges progress, since one alone is noise
 EXCHANGE_EVERY = 10  # exact sweeps
 PATIENCE = 3  # checks with no gain that end a sampled fit
@@ -60,16 +60,19 @@ class Sampled(Schedule):
     samples: int = 0
     most: int = 0
     readable: bool = True
+    check_every: int = 1
     stalls: int = 0
     keeps_best: ClassVar[bool] = True
 
     def stage(self, sweep: int, left: int) -> Stage:
-        check = "estimate" if not self.readable else "exact" if sweep % CHECK_EVERY == 0 or not left else None
-        return Stage(self.samples, self.dtype, check=check)
+        due = sweep % self.check_every == 0 or not left
+        return Stage(
+            self.samples, self.dtype, check=("exact" if self.readable else "estimate") if due else None
+        )
 
     def observe(self, fit: float, tol: float, cost: float) -> bool:
         best = -math.inf if self.fit is None else self.fit
-        gain, self.fit = (fit - best) / (CHECK_EVERY if self.readable else 1), max(fit, best)
+        gain, self.fit = (fit - best) / self.check_every, max(fit, best)
         if _stalled(gain, fit, 0.002):
             self.samples = min(2 * self.samples, self.most)
         self.stalls = self.stalls + 1 if tol and gain < tol * min(1, max(10 * abs(fit), 1e-9)) else 0
