@@ -58,9 +58,7 @@ def _computed_if_small(x: Tensor, settings: Settings) -> Tensor:
 
 def _source(x: Tensor, settings: Settings) -> Source:
     entries: Any = entries_to_fit(x, settings)
-    network = structure.network_for(
-        str(settings.model), 1 if settings.rank is None else settings.rank, len(x.shape)
-    )
+    network = planning.asked_network(x, settings)
     if settings.missing:
         source: Source = KnownSource(entries, mode_groups(network), settings.seed)
     else:

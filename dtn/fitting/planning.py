@@ -32,6 +32,13 @@ FEWEST_SAMPLES = 1024
 GROWTH = 16  # how far a sampled method may raise the sample count that it chose
 
 
+def asked_network(x: Tensor, settings: Settings) -> Network:
+    """With ranks of one, if they are still to come from `init` or an error bound."""
+    return structure.network_for(
+        str(settings.model), 1 if settings.rank is None else settings.rank, len(x.shape)
+    )
+
+
 def fresh_network(x: Tensor, source: Source, settings: Settings) -> tuple[Network, bool]:
     """The network to fit, and whether it has offsets."""
     network = structure.network_for(str(settings.model), settings.rank, len(x.shape))
@@ -43,9 +50,7 @@ def fresh_network(x: Tensor, source: Source, settings: Settings) -> tuple[Networ
 def given_model(x: Tensor, source: Source, settings: Settings) -> tuple[Factorization, bool]:
     """The model `settings.init` on x's labels and in the form asked for, and whether it has offsets."""
     init, kind, given = settings.init, settings.kind, aligned(settings.init, x)
-    wanted = structure.network_for(
-        str(settings.model), 1 if settings.rank is None else settings.rank, len(x.shape)
-    )
+    wanted = asked_network(x, settings)
     if init.kind in ("cp", "pitf") and len(given.cores) > len(wanted.terms):
         fixed = {given.network.core_of(x.mode_number(mode)) for mode in settings.fixed}
         given = continuing.without_weights(given, min(set(range(len(x.shape))) - fixed, default=0))

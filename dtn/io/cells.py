@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dtn.arrays import Array
 from dtn.io import arrow, decimals
 from dtn.io.arrow import ArrowArray
-from dtn.io.columns import Batch, Table
+from dtn.io.columns import Batch, Notation, Table
 from dtn.io.options import SKIP_CURE, Options
 from dtn.io.timestamps import PER_SECOND, Binning, Calendar
 
@@ -62,7 +62,7 @@ class CellReader:
         if options.value and not self.mark and arrow.is_text(sample[-1].type):
             self.mark = decimals.decimal_mark(sample[-1], table.delimiter)
 
-    def _notation(self, batch: Batch) -> tuple[str | None, str | None]:
+    def _notation(self, batch: Batch) -> Notation:
         """The decimal mark and the delimiter. A later file may have been saved with others than the first."""
         if batch.notation is None or self.options.decimal:
             return self.mark, self.delimiter
@@ -84,9 +84,7 @@ class CellReader:
             labels = arrow.without_nulls(arrow.to_texts(labels))
         return codes, labels, missing[codes] if missing.any() else np.zeros(len(codes), bool)
 
-    def _values(
-        self, column: ArrowArray, notation: tuple[str | None, str | None]
-    ) -> tuple[Array, Array, Array]:
+    def _values(self, column: ArrowArray, notation: Notation) -> tuple[Array, Array, Array]:
         """Values, which rows `na` calls missing, and which have no number."""
         missing = _among(column, self.na) if len(self.na) else np.zeros(len(column), bool)
         null = arrow.to_numpy(column.is_null())

@@ -9,6 +9,7 @@ from dtn.errors import InputError
 from dtn.parallel.group import Group
 
 T = TypeVar("T")
+Notation = tuple[str | None, str | None]  # a decimal mark and a delimiter
 
 
 @dataclass
@@ -20,9 +21,7 @@ class Batch:
     error: Callable[[int, str], InputError]  # for a row of the batch and a cause
     skipped: int = 0  # bad rows that are not among these
     headers: int = 0  # and copies of the header
-    notation: Callable[[], tuple[str | None, str | None]] | None = (
-        None  # its file's decimal mark and delimiter
-    )
+    notation: Callable[[], Notation] | None = None  # of its own file
 
 
 class Table(Protocol):

@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from dtn.errors import InputError
 from dtn.io import arrow
-from dtn.io.columns import Batch, candidates, choose, is_number
+from dtn.io.columns import Batch, Notation, candidates, choose, is_number
 from dtn.io.decimals import decimal_mark
 from dtn.io.options import SKIP_CURE, Options
 from dtn.io.text_files import MAX_LINE_BYTES, Block, TextFile, for_each_block
@@ -160,7 +160,8 @@ def _without_headers(block: Block, header: bytes) -> tuple[Block, int]:
 
 def _squeezed(data: bytes) -> bytes:
     """Columns that are lined up with spaces, with one space between cells."""
-    if not any(spare in b"\n" + data for spare in (b"  ", b"\n ", b"\r ", b" \n", b" \r")):
+    spares = b"  ", b"\n ", b"\r ", b" \n", b" \r"
+    if not data.startswith(b" ") and not any(spare in data for spare in spares):
         return data
     return re.sub(rb'((?<![^ \r\n])"(?:[^"]|"")*+")|(?<![^\r\n]) ++| +(?=[ \r\n])', rb"\1", data)
 
@@ -204,9 +205,9 @@ class DelimitedTable:
         return self._batch(Block(file, offset, data, 0), skip_bad_rows=True).columns
 
     def scan(self, group: Group, parse: Callable[[Batch], T], consume: Callable[[T], None]) -> None:
-        notations: dict[Path, tuple[str | None, str | None]] = {}
+        notations: dict[Path, Notation] = {}
 
-        def notation(file: TextFile) -> tuple[str | None, str | None]:
+        def notation(file: TextFile) -> Notation:
             if file.path not in notations:
                 notations[file.path] = decimal_mark(self.sample(file)[-1], file.delimiter), file.delimiter
             return notations[file.path]

@@ -15,12 +15,11 @@ from dtn.layouts.copies import Copy
 from dtn.layouts.products import by_root, panels
 from dtn.networks.contraction import BATCH, Operand, contract, only, plan
 from dtn.networks.factorization import BATCH_ENTRIES
+from dtn.networks.network import Network
 from dtn.parallel import threads
 
 ROOT = "\u0a02"  # the letter that counts a piece's roots
 OUTER_GAIN = 8  # the kernel for outer products does so many multiplications for one of NumPy's batched ones
-
-Sizes = dict[str, int]
 
 
 class _Way(NamedTuple):
@@ -33,25 +32,27 @@ class _Way(NamedTuple):
     rest: Sequence[Operand]
 
 
-def _width(letters: str, sizes: Sizes) -> int:
-    return math.prod(sizes[letter] for letter in letters)
+def _width(letters: str, network: Network) -> int:
+    return math.prod(network.bond_shape(letters))
 
 
-def _shaped(rows: Array, letters: str, sizes: Sizes) -> Array:
-    return rows[:, : _width(letters, sizes)].reshape(len(rows), *(sizes[letter] for letter in letters))
+def _shaped(rows: Array, letters: str, network: Network) -> Array:
+    return rows[:, : _width(letters, network)].reshape(len(rows), *network.bond_shape(letters))
 
 
 def _joiner(
-    copy: Copy, slices: Sequence[Operand], early: Sequence[Operand], needed: str, sizes: Sizes
+    copy: Copy, slices: Sequence[Operand], early: Sequence[Operand], needed: str, network: Network
 ) -> tuple[int, int, str, Callable[[slice], Array]]:
     """Contracting each nonzero's first slices with `early`: (work, widest array, letters, the function)."""
     terms = [BATCH + term for _, term in slices] + [term for _, term in early]
     kept = only(dict.fromkeys("".join(terms)), needed)
-    steps, width = plan(terms, BATCH + kept, sizes | {BATCH: 1024}), _width(kept, sizes)
+    steps, width = plan(terms, BATCH + kept, network.ranks | {BATCH: 1024}), _width(kept, network)
 
     def join(span: slice) -> Array:
         pairs = zip(slices, copy.ids, strict=False)
-        taken = [(_shaped(rows.take(ids[span], 0), term, sizes), BATCH + term) for (rows, term), ids in pairs]
+        taken = [
+            (_shaped(rows.take(ids[span], 0), term, network), BATCH + term) for (rows, term), ids in pairs
+        ]
         return np.ascontiguousarray(contract([*taken, *early], BATCH + kept).reshape(-1, width))
 
     return steps.work // 1024 + 4 * width, max(steps.largest // 1024, width), kept, join
@@ -63,28 +64,28 @@ def _by_contraction(
     early: Sequence[Operand],
     rest: Sequence[Operand],
     needed: str,
-    sizes: Sizes,
+    network: Network,
 ) -> _Way:
-    work, widest, kept, join = _joiner(copy, slices, early, needed, sizes)
+    work, widest, kept, join = _joiner(copy, slices, early, needed, network)
 
     def sums(starts: Array) -> Array:
         span = slice(int(starts[0]), int(starts[-1]))
-        total = np.zeros((len(starts) - 1, _width(kept, sizes)))
+        total = np.zeros((len(starts) - 1, _width(kept, network)))
         mttkrp.sum_runs(starts - starts[0], copy.decoded(span), join(span), total)
-        return _shaped(total, kept, sizes)
+        return _shaped(total, kept, network)
 
     return _Way(work, BATCH_ENTRIES // 2 // widest, kept, sums, rest)
 
 
 def _by_outer_products(
-    copy: Copy, slices: Sequence[Operand], rest: Sequence[Operand], needed: str, sizes: Sizes
+    copy: Copy, slices: Sequence[Operand], rest: Sequence[Operand], needed: str, network: Network
 ) -> _Way:
     """The last slice is not contracted with the others until their outer products are summed."""
     *middle, (last, right) = slices
-    work, widest, left, join = _joiner(copy, middle, [], needed + right, sizes)
+    work, widest, left, join = _joiner(copy, middle, [], needed + right, network)
     if len(middle) == 1:  # the kernel finds its rows by id
         work, left = 0, middle[0][1]
-    height, kept = _width(left, sizes), only(dict.fromkeys(left + right), needed)
+    height, kept = _width(left, network), only(dict.fromkeys(left + right), needed)
 
     def sums(starts: Array) -> Array:
         span, count = slice(int(starts[0]), int(starts[-1])), len(starts) - 1
@@ -96,7 +97,7 @@ def _by_outer_products(
         operands = copy.decoded(span), ids, rows, copy.ids[-1][span], last
         for panel in panels(total):
             mttkrp.sum_outer_products(starts - starts[0], *operands, height, total, *panel)
-        whole = _shaped(total, right, sizes).reshape(count, *(sizes[letter] for letter in left + right))
+        whole = _shaped(total, right, network).reshape(count, *network.bond_shape(left + right))
         axes = [[(ROOT + left + right).index(x) for x in ROOT + term] for term in (left + right, kept)]
         return np.einsum(whole, *axes)
 
@@ -112,7 +113,7 @@ def project(
     slices: Sequence[Operand],
     fixed: Sequence[Operand],
     bonds: str,
-    sizes: Sizes,
+    network: Network,
     root: Operand | None = None,
 ) -> Array:
     """Like `khatri_rao`: `slices` holds padded rows by id, and `fixed` the cores with no mode.
@@ -122,16 +123,16 @@ def project(
     after_all = bonds + (root[1] if root else "")
     after_slices = after_all + "".join(term for _, term in fixed)
     ways = [
-        _by_contraction(copy, slices, [], fixed, after_slices, sizes),
-        _by_contraction(copy, slices, fixed, [], after_all, sizes),
+        _by_contraction(copy, slices, [], fixed, after_slices, network),
+        _by_contraction(copy, slices, fixed, [], after_all, network),
     ]
     if len(slices) > 1:
-        ways.append(_by_outer_products(copy, slices, fixed, after_slices, sizes))
+        ways.append(_by_outer_products(copy, slices, fixed, after_slices, network))
     way = min(ways, key=lambda way: way.cost)
-    width, most = _width(bonds, sizes), max(64, way.nonzeros)
+    width, most = _width(bonds, network), max(64, way.nonzeros)
 
     def contribution(roots: slice, starts: Array) -> Array:
-        own = [(_shaped(root[0][roots], root[1], sizes), ROOT + root[1])] if root else []
+        own = [(_shaped(root[0][roots], root[1], network), ROOT + root[1])] if root else []
         operands = [(way.sums(starts), ROOT + way.letters), *way.rest, *own]
         return contract(operands, ROOT * (not root) + bonds).reshape(-1, width)
 

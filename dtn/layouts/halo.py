@@ -39,8 +39,8 @@ class Halo:
         count = group.max(1 + len(self.touched) // max(ROUND_ROWS, 64 * group.size))
         for mine in np.array_split(np.arange(len(self.touched), dtype=np.uint32), count):
             owners = scattered_owners(self.touched[mine], group.size)
-            here, away = mine[owners == group.process], mine[owners != group.process]
-            route = Route(group, owners[owners != group.process])
+            leaving = owners != group.process
+            here, away, route = mine[~leaving], mine[leaving], Route(group, owners[leaving])
             positions = self.touched[here], route.send(self.touched[away])
             kept, theirs = (find(self.owned, wanted)[0].astype(np.uint32) for wanted in positions)
             rounds.append((_End(here, away[route.order], route.sent), _End(kept, theirs, route.arriving)))

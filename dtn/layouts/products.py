@@ -51,8 +51,13 @@ def _leaves(copy: Copy, factor: Array) -> tuple[Array, ...]:
     return copy.ids[-1], copy.values, copy.table, factor
 
 
-def khatri_rao(copy: Copy, factors: Sequence[Array]) -> Array:
-    """The MTTKRP: for each root, the sum of its values times their rows of the padded factors."""
+def khatri_rao(copy: Copy, mode: int, factors: Sequence[Array]) -> Array:
+    """The MTTKRP of the copy's first or middle mode, from the others' padded factors in the copy's order."""
+    return _of_root(copy, factors) if mode == copy.modes[0] else _of_middle(copy, *factors)
+
+
+def _of_root(copy: Copy, factors: Sequence[Array]) -> Array:
+    """For each root, the sum of its values times their rows."""
     long = copy.long_fibers
 
     def fill(roots: slice, starts: Array, out: Array) -> None:
@@ -69,7 +74,7 @@ def khatri_rao(copy: Copy, factors: Sequence[Array]) -> Array:
     return by_root(copy, piece_size(copy), out, fill)
 
 
-def khatri_rao_of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
+def _of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
     """The MTTKRP of the second of three modes, in a copy with long fibers. Each thread has its own rows."""
     assert copy.long_fibers
     starts, (ids,), bounds = copy.long_fibers

@@ -24,9 +24,11 @@ from dtn.tensors.sparse import SparseTensor
 PROBE_ENTRIES = 1 << 16
 PROBE_BLOCK = 16
 
+Rooted = tuple[Copy, list[Halo]]
+
 
 class SparseSource(Source):
-    """`copies[n]` is rooted at mode n, and `halos[n]` has the exchange plan of each of its modes."""
+    """`copies[n]` is the copy rooted at mode n, with the exchange plan of each of its modes."""
 
     readable = True
 
@@ -40,10 +42,9 @@ class SparseSource(Source):
         ]
         self.positions = [self._owned(touched) for touched in threads.each(distinct, self.columns)]
         self.sizes = [self.group.sum(len(positions)) for positions in self.positions]
-        self.copies: dict[int, Copy] = {}
-        self.halos: dict[int, list[Halo]] = {}
+        self.copies: dict[int, Rooted] = {}
         self.sampled = False
-        self._coming: Iterator[tuple[Copy, list[Halo]]] | None = None
+        self._coming: Iterator[Rooted] | None = None
 
     def _owned(self, touched: Array) -> Array:
         if self.group.size == 1:
@@ -56,25 +57,25 @@ class SparseSource(Source):
 
     @property
     def entries_held(self) -> int:
-        return sum(len(copy.values) for copy in self.copies.values())
+        return sum(len(copy.values) for copy, _ in self.copies.values())
 
     def arrange(self, sampled: bool) -> None:
-        if self._coming is None or (sampled != self.sampled and self.group.size > 1):
-            self.copies, self.halos, self.sampled, self._coming = {}, {}, sampled, None
+        if sampled != self.sampled and self.group.size > 1:
+            self.copies, self.sampled, self._coming = {}, sampled, None
         for mode in range(len(self.groups)):
             self.rooted(mode)
 
-    def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
+    def rooted(self, mode: int) -> Rooted:
         """Without `arrange`, copies are sorted only as they are needed."""
         self._coming = self._coming or self._layout()
         while mode not in self.copies:
             copy, halos = next(self._coming)
-            self.copies[copy.modes[0]], self.halos[copy.modes[0]] = copy, halos
+            self.copies[copy.modes[0]] = copy, halos
         if len(self.copies) == len(self.groups):
             self._coming = iter(())  # frees what the sorts still hold
-        return self.copies[mode], self.halos[mode]
+        return self.copies[mode]
 
-    def _layout(self) -> Iterator[tuple[Copy, list[Halo]]]:
+    def _layout(self) -> Iterator[Rooted]:
         group, order = self.group, len(self.groups)
         if group.size == 1:
             return self._sorted([*self.columns, self.x.values])
@@ -89,7 +90,7 @@ class SparseSource(Source):
     def _delivered(self, destinations: Array) -> list[Array]:
         return placement.delivered(self.group, destinations, [*self.columns, self.x.values])
 
-    def _sorted(self, arrays: list[Array]) -> Iterator[tuple[Copy, list[Halo]]]:
+    def _sorted(self, arrays: list[Array]) -> Iterator[Rooted]:
         """`arrays` holds the columns and then the values, and is emptied."""
         values = arrays.pop()
         touched = self.positions if self.group.size == 1 else threads.each(distinct, arrays)
@@ -100,21 +101,21 @@ class SparseSource(Source):
     def cheapest_mode(self) -> int:
         return super().cheapest_mode if len(self.copies) == len(self.groups) else 0
 
-    def serving(self, mode: int) -> tuple[Copy, list[Halo]]:
+    def serving(self, mode: int) -> Rooted:
         """The copy for a mode's MTTKRP. Where its own has short fibers, the one before may have long ones."""
-        (copy, halos), previous = self.rooted(mode), (mode - 1) % 3
-        same_nonzeros = len(self.groups) == 3 and self.halos.get(previous) is halos
-        borrows = same_nonzeros and not copy.long_fibers and self.copies[previous].long_fibers
-        return self.copies[previous] if borrows else copy, halos
+        copy, halos = self.rooted(mode)
+        if len(self.groups) == 3 and not copy.long_fibers and (before := (mode - 1) % 3) in self.copies:
+            previous, its_halos = self.copies[before]
+            if its_halos is halos and previous.long_fibers:  # the same halos mean the same nonzeros
+                return previous, halos
+        return copy, halos
 
     def _khatri_rao(self, model: Factorization, mode: int) -> Array:
         copy, halos = self.serving(mode)
         self.work += len(copy.values)
         cores = [model.cores[model.network.core_of(m)] for m in range(len(self.groups))]
         rows = {m: halos[m].fetch(core) for m, core in enumerate(cores) if m != mode}
-        factors = [rows[m] for m in copy.modes if m != mode]
-        own = copy.modes[0] == mode
-        partial = products.khatri_rao(copy, factors) if own else products.khatri_rao_of_middle(copy, *factors)
+        partial = products.khatri_rao(copy, mode, [rows[m] for m in copy.modes if m != mode])
         return halos[mode].reduce(partial, model.network.width(0))
 
     def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
@@ -132,10 +133,8 @@ class SparseSource(Source):
         bonds, others = cut_bonds(network, removed), list(map(slices, copy.modes[1:]))
         fixed = [(model.cores[c].values, network.bonds(c)) for c in kept_cores(network, removed, False)]
         if not network.modes(core):
-            return self.group.sum(
-                any_network.project(copy, others, fixed, bonds, network.ranks, slices(root))
-            )
-        partial = any_network.project(copy, others, fixed, bonds, network.ranks)
+            return self.group.sum(any_network.project(copy, others, fixed, bonds, network, slices(root)))
+        partial = any_network.project(copy, others, fixed, bonds, network)
         return halos[root].reduce(partial, int(np.prod(network.bond_shape(bonds))))
 
     def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:

@@ -37,10 +37,7 @@ def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
     for mode in range(len(factors)):
         copy, _ = source.serving(mode)
         others = [factors[other] for other in copy.modes if other != mode]
-        product = partial(products.khatri_rao, copy, others)
-        if copy.modes[0] != mode:
-            product = partial(products.khatri_rao_of_middle, copy, *others)
-        seconds["kernel"] += best_time(product)[0]
+        seconds["kernel"] += best_time(partial(products.khatri_rao, copy, mode, others))[0]
         loaded = [*(copy.long_fibers.ids if copy.long_fibers else copy.ids[:-1]), copy.ids[-1]]
         for ids, factor in zip(loaded, [factors[other] for other in copy.modes[1:]], strict=True):
             for panel in products.panels(out):
