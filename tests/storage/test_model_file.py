@@ -21,7 +21,7 @@ from dtn.storage import hdf5
 from dtn.storage.atomic import check_output
 from dtn.storage.factorizations import read_factorization, write_factorization
 
-FORMAT_1 = Path(__file__).with_name("data") / "format-1.model"
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1.model"
 
 
 def wide_model(rows, seed=0):

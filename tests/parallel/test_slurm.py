@@ -14,7 +14,7 @@ import pytest
 
 import dtn
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMALL = ("--nodes", "2", "--ntasks-per-node", "1")
 FIT = ("log.csv", "--modes", "a,b,c", "--rank", "3", "--method", "als", "--tol", "0")
 
