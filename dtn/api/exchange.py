@@ -12,11 +12,11 @@ import numpy as np
 from dtn.api.model import Model
 from dtn.api.models import CP, PITF, Network, TensorRing, TensorTrain, Tucker, load, wrap
 from dtn.errors import InputError, unknown
-from dtn.io import model_files
-from dtn.io.formats import blaming
-from dtn.io.label_files import labelled
-from dtn.io.label_writer import labels_beside
-from dtn.io.model_files import Arrays, numbered, with_factors
+from dtn.io.formats import model_files
+from dtn.io.formats.detection import blaming
+from dtn.io.formats.label_files import labelled
+from dtn.io.formats.label_writer import labels_beside
+from dtn.io.formats.model_files import Arrays, numbered, with_factors
 from dtn.io.objects import comes_from
 from dtn.io.sinks import uncompressed
 from dtn.io.sources import split_name

@@ -23,7 +23,7 @@ def _intervals(model: Factorization, mode: int, labels: Sequence[Any]) -> Sequen
     axis = model.axes[mode]
     if axis.binning is None or not len(strangers := np.flatnonzero(find_labels(axis, labels) < 0)):
         return labels
-    from dtn.io.timestamps import bin_labels
+    from dtn.io.tables.timestamps import bin_labels
 
     texts = [str(label) for label in labels]
     found = bin_labels([texts[row] for row in strangers], axis.binning, fit_options(model).get("day_first"))
@@ -79,7 +79,7 @@ def predict(model: Factorization, coords: Any, strangers: str) -> Array:
             columns = _columns(model, coords)
         columns = [_intervals(model, mode, labels) for mode, labels in enumerate(columns)]
     elif hasattr(coords, "columns"):
-        from dtn.io.tables import read_labels
+        from dtn.io.tables.reading import read_labels
 
         with model.group.agreed():
             columns = list(read_labels(coords, model.axes, fit_options(model)))

@@ -9,7 +9,8 @@ import typer
 import dtn
 from dtn.cli import reading
 from dtn.errors import InputError
-from dtn.io import model_files, sources, writers
+from dtn.io import sources, writers
+from dtn.io.formats import model_files
 from dtn.parallel import launch
 from dtn.parallel.group import Group
 from dtn.storage.atomic import check_output

@@ -7,7 +7,7 @@ from typing import Any
 from dtn.api.labelled import fit_options
 from dtn.cli.reading import Reader
 from dtn.io.reading import is_table
-from dtn.io.timestamps import column_of
+from dtn.io.tables.timestamps import column_of
 from dtn.networks.factorization import Factorization
 
 _FOR_LABELS = ("modes", "na", "skip_bad_rows", "header", "day_first")

@@ -13,8 +13,8 @@ from dtn.api.models import load
 from dtn.cli.keys import ModelFile
 from dtn.cli.output import Json, print_json
 from dtn.io import sources
-from dtn.io.table_writer import appending, check_table_output
-from dtn.io.tables import scan_labels
+from dtn.io.tables.reading import scan_labels
+from dtn.io.tables.writing import appending, check_table_output
 from dtn.networks.factorization import Factorization
 from dtn.parallel.launch import world
 

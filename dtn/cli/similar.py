@@ -46,7 +46,7 @@ def command(
         raise InputError("--same does not apply to --embeddings")
     loaded, held = load(model, world()), same.split(",") if same else []
     if every or embeddings:
-        from dtn.io.table_writer import check_table_output, write_table
+        from dtn.io.tables.writing import check_table_output, write_table
 
         if output:
             check_table_output(output, [model], world())

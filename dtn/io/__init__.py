@@ -1,1 +1,1 @@
-"""Reading and writing tensors, tables and other tools' models: a module for each format."""
+"""Reading and writing: `tables` turns rows into tensors, and `formats` holds the tensor and model files."""

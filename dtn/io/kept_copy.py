@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from dtn.errors import InputError
-from dtn.io import formats, sources
-from dtn.io.native import write_tensor
+from dtn.io import sources
+from dtn.io.formats import detection
+from dtn.io.formats.native import write_tensor
 from dtn.io.options import say
 from dtn.io.reading import read
 from dtn.parallel.group import Group
@@ -43,7 +44,7 @@ class KeptCopy:
 
     def _survey(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
         """Where the data come from, unless they are binary; and the copy's record, if it agrees."""
-        if formats.recognises(self.paths[0]):
+        if detection.recognises(self.paths[0]):
             return None, None
         if self.path.exists() and content_of(self.path) is None and not self.checkpoint.exists():
             raise InputError(f"the checkpoint needs the name {self.path}, which another file has")

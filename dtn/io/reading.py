@@ -11,9 +11,10 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError, unknown
-from dtn.io import coordinates, formats, sources
-from dtn.io.columns import is_number
+from dtn.io import sources
+from dtn.io.formats import coordinates, detection
 from dtn.io.options import Options
+from dtn.io.tables.columns import is_number
 from dtn.io.text_files import TextFile
 from dtn.parallel import threads
 from dtn.parallel.group import Group
@@ -121,17 +122,17 @@ def _texts(items: Any) -> tuple[str, ...]:
 def _read(group: Group, source: Any, options: Options) -> SparseTensor | DenseTensor:
     if not sources.is_frame(source):
         paths = sources.as_paths(source)
-        if binary := group.broadcast(group.process == 0 and [p for p in paths if formats.recognises(p)]):
+        if binary := group.broadcast(group.process == 0 and [p for p in paths if detection.recognises(p)]):
             if len(paths) > 1:
                 raise InputError(f"{binary[0]} holds a whole tensor, so it must be read alone")
             options.allow_only({"modes", "repeats"}, str(paths[0]))
-            return _named(formats.read_file(paths[0], group, options.repeats), options.modes)
+            return _named(detection.read_file(paths[0], group, options.repeats), options.modes)
         source = sources.files(group, paths)
         with group.agreed():
             texts = [TextFile(path) for path in source] if _holds_coordinates(source, options) else []
         if texts:
             return _named(coordinates.read_coordinates(group, texts, options), options.modes)
-    from dtn.io.tables import read_table
+    from dtn.io.tables.reading import read_table
 
     return read_table(group, source, options)
 
@@ -161,6 +162,6 @@ def is_table(source: Any) -> bool:
     if sources.is_frame(source):
         return True
     paths = sources.as_paths(source)
-    return not formats.recognises(paths[0]) and not _holds_coordinates(
+    return not detection.recognises(paths[0]) and not _holds_coordinates(
         sources.files(local(), paths), Options()
     )

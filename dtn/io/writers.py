@@ -12,8 +12,8 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io import matlab, splatt
-from dtn.io.label_writer import labels_beside
+from dtn.io.formats import matlab, splatt
+from dtn.io.formats.label_writer import labels_beside
 from dtn.io.sinks import ROWS, Sink, sink_at, uncompressed
 from dtn.parallel import threads
 from dtn.parallel.group import Group
@@ -157,7 +157,7 @@ def label_column(axis: Axis, positions: Array) -> Any:
 
 
 def _table(x: Stored, path: Path) -> None:
-    from dtn.io.table_writer import write_table
+    from dtn.io.tables.writing import write_table
 
     x, value = _entries(x), "value"
     while value in map(str.casefold, x.modes):
@@ -222,7 +222,7 @@ def write(x: Any, path: PathLike, *, comm: Any = None) -> None:
     if not isinstance(x, Stored):
         x = DenseTensor.from_whole(x.to_dense(), x.axes, x.group)
     if suffix in _NATIVE:
-        from dtn.io.native import write_tensor
+        from dtn.io.formats.native import write_tensor
 
         write_tensor(x, path)
     elif suffix in _TABLES:

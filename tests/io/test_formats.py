@@ -12,7 +12,7 @@ import scipy.sparse
 
 import dtn
 from dtn.io import sinks, text_files, writers
-from dtn.io.native import write_tensor
+from dtn.io.formats.native import write_tensor
 from dtn.parallel.launch import local
 from dtn.tensors.labels import TextLabels
 

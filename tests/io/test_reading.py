@@ -18,8 +18,8 @@ from sparse_samples import by_label, held
 
 import dtn
 from dtn.io import arrow, text_files
-from dtn.io.tables import scan_labels
-from dtn.io.timestamps import Calendar, bin_labels
+from dtn.io.tables.reading import scan_labels
+from dtn.io.tables.timestamps import Calendar, bin_labels
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from pyarrow import parquet
 
 import dtn
 from dtn.cli.output import print_json, print_table
-from dtn.io.table_writer import write_table
+from dtn.io.tables.writing import write_table
 
 FORMULAS = ["=1+1", "+49 30", "-A1", "@sum", "\t=1", " =1", "'=1"]
 HARMLESS = ["007", "-5", "a=b", "it's", 'say "hi", twice', "two\nlines", "é", ""]

@@ -13,7 +13,8 @@ import pytest
 from sparse_samples import by_label, write_file
 
 import dtn
-from dtn.io import frames, tables, text_files
+from dtn.io import text_files
+from dtn.io.tables import frames, reading
 from dtn.tensors import entries
 
 pytestmark = pytest.mark.mpi
@@ -25,7 +26,7 @@ CLEAN = {("ann", "007"): 1234.5, ("bob", "7"): 2.0, ("NA", "7"): -0.25}
 def small_pieces(monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 211)
     monkeypatch.setattr(frames, "BATCH_ROWS", 17)
-    monkeypatch.setattr(tables, "WAITING_ROWS", 20)
+    monkeypatch.setattr(reading, "WAITING_ROWS", 20)
     monkeypatch.setattr(entries, "LOOSE_ENTRIES", 30)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.io.mat5 import Sparse, Unreadable, variables
-from dtn.io.parts import Part, checked_entries, chosen, own_block, rows_at, sizes_of
+from dtn.io.formats.mat5 import Sparse, Unreadable, variables
+from dtn.io.formats.parts import Part, checked_entries, chosen, own_block, rows_at, sizes_of
 from dtn.io.sinks import Sink
 from dtn.parallel import memory
 from dtn.parallel.group import Group

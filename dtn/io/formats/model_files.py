@@ -15,8 +15,8 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io import formats, matlab, npz, toolbox
-from dtn.io.number_text import Cursor, rows_of
+from dtn.io.formats import detection, matlab, npz, toolbox
+from dtn.io.formats.number_text import Cursor, rows_of
 from dtn.io.sinks import sink_at
 from dtn.io.sources import split_name
 from dtn.io.text_files import TextFile
@@ -57,8 +57,8 @@ def source_files(path: Path) -> list[Path]:
 def model_format(source: Path, group: Group) -> str | None:
     """The format of the model in a file; None if it holds no model. Not collective."""
     path, name = split_name(source)
-    with formats.blaming(path):
-        found = formats.format_of(path := main_file(path))
+    with detection.blaming(path):
+        found = detection.format_of(path := main_file(path))
         if found == "datasets":
             from dtn.storage.hdf5 import content_of
 
@@ -71,7 +71,7 @@ def model_format(source: Path, group: Group) -> str | None:
         if found == "matlab":
             return found if matlab.is_model(matlab.variable(path, name, group)) else None
         if found == "toolbox":
-            return found if formats.first_word(path) == "ktensor" else None
+            return found if detection.first_word(path) == "ktensor" else None
         return "splatt" if path.name.endswith(SPLATT_WEIGHTS) and path.is_file() else None
 
 
@@ -161,7 +161,7 @@ def factor_cores(model: Factorization) -> list[int]:
 def write_factor_table(model: Factorization, path: Path) -> None:
     """A row for each label that the model has seen, after one for the weights, if it has any."""
     from dtn.io.arrow import from_numpy
-    from dtn.io.table_writer import write_table
+    from dtn.io.tables.writing import write_table
 
     group, cores = model.group, factor_cores(model)
     width = max(map(model.network.width, cores))

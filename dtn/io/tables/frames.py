@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dtn.errors import InputError
 from dtn.io import arrow
-from dtn.io.columns import Batch, choose
+from dtn.io.tables.columns import Batch, choose
 from dtn.io.text_files import in_rounds
 from dtn.parallel.group import Group
 

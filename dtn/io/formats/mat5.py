@@ -15,7 +15,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.npy import require_length
+from dtn.io.formats.npy import require_length
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.arrays import Array
-from dtn.io import arrow, decimals
+from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
-from dtn.io.columns import Batch, Notation, Table
 from dtn.io.options import SKIP_CURE, Options
-from dtn.io.timestamps import PER_SECOND, Binning, Calendar
+from dtn.io.tables import decimals
+from dtn.io.tables.columns import Batch, Notation, Table
+from dtn.io.tables.timestamps import PER_SECOND, Binning, Calendar
 
 _AMBIGUOUS = r"^\s*([+-]?[1-9]\d{0,2}[.,]\d{3}\s*$|(0?[1-9]|1[0-2])[-/ ](0?[1-9]|1[0-2])[-/ ]\d\d)"
 

@@ -8,9 +8,18 @@ import numpy as np
 
 from dtn.arrays import Array, real_array
 from dtn.errors import InputError
-from dtn.io.npy import read_header
+from dtn.io.formats.npy import read_header
+from dtn.io.formats.parts import (
+    Block,
+    Part,
+    Scattered,
+    checked_entries,
+    chosen,
+    rows_at,
+    sizes_of,
+    whole_numbers,
+)
 from dtn.io.objects import require_zero_fill
-from dtn.io.parts import Block, Part, Scattered, checked_entries, chosen, rows_at, sizes_of, whole_numbers
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import plain_axes

@@ -8,7 +8,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.parts import Part, own_block
+from dtn.io.formats.parts import Part, own_block
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from dtn.io.parts import Block, chosen, own_block
+from dtn.io.formats.parts import Block, chosen, own_block
 from dtn.parallel.group import Group
 
 CACHE_BYTES = 1 << 26  # of decompressed chunks, which neighbouring fibers share

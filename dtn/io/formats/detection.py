@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 
 from dtn.errors import InputError
-from dtn.io import splatt
-from dtn.io.label_files import labelled
+from dtn.io.formats import splatt
+from dtn.io.formats.label_files import labelled
 from dtn.io.sources import split_name
 from dtn.io.text_files import TextFile
 from dtn.parallel.group import Group

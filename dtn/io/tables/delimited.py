@@ -17,9 +17,9 @@ import pyarrow.csv
 
 from dtn.errors import InputError
 from dtn.io import arrow
-from dtn.io.columns import Batch, Notation, candidates, choose, is_number
-from dtn.io.decimals import decimal_mark
 from dtn.io.options import SKIP_CURE, Options
+from dtn.io.tables.columns import Batch, Notation, candidates, choose, is_number
+from dtn.io.tables.decimals import decimal_mark
 from dtn.io.text_files import MAX_LINE_BYTES, Block, TextFile, for_each_block
 from dtn.parallel.group import Group
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.npy import require_length
-from dtn.io.parts import Scattered, checked_entries
+from dtn.io.formats.npy import require_length
+from dtn.io.formats.parts import Scattered, checked_entries
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import MAX_ORDER, plain_axes

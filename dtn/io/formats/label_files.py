@@ -71,7 +71,7 @@ def _is_ordered(labels: TextLabels) -> bool:
     """Whether the labels are numbers or dates that rise."""
     if labels.group.any(len(labels.data) and chr(labels.data[0]) not in "0123456789+-."):
         return False  # the usual case, told without loading Arrow
-    from dtn.io.encoding import sort_keys
+    from dtn.io.tables.numbering import sort_keys
 
     keys = sort_keys(labels.group, labels.to_arrow(), None)
     return keys is not None and not labels.group.any((np.diff(keys) < 0).any())

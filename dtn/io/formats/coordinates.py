@@ -14,7 +14,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.label_files import labelled
+from dtn.io.formats.label_files import labelled
 from dtn.io.options import Options, quoted, report_left_out, say
 from dtn.io.text_files import HEAD_BYTES, Block, TextFile, for_each_block
 from dtn.parallel import memory

@@ -9,7 +9,7 @@ from numpy.lib import format as numpy_format
 
 from dtn.arrays import real_array
 from dtn.errors import InputError
-from dtn.io.parts import Block, own_block
+from dtn.io.formats.parts import Block, own_block
 from dtn.parallel.group import Group
 
 

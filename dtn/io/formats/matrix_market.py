@@ -8,9 +8,9 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.number_text import Cursor, offset_of_row, rows_of
+from dtn.io.formats.number_text import Cursor, offset_of_row, rows_of
+from dtn.io.formats.parts import Part, checked_entries, own_block
 from dtn.io.options import quoted
-from dtn.io.parts import Part, checked_entries, own_block
 from dtn.io.text_files import Block, TextFile, for_each_block
 from dtn.parallel import memory
 from dtn.parallel.group import Group

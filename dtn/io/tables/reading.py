@@ -10,13 +10,13 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io import arrow, sources
-from dtn.io.cells import CellReader, Rows, decoded
-from dtn.io.columns import Table, is_number
-from dtn.io.delimited import DelimitedTable
-from dtn.io.encoding import Vocabulary, sort_keys, sort_labels
-from dtn.io.frames import FrameTable, ParquetTable
 from dtn.io.options import Options, report_left_out, say
-from dtn.io.timestamps import Binning, bin_labels, column_of, split_mode
+from dtn.io.tables.cells import CellReader, Rows, decoded
+from dtn.io.tables.columns import Table, is_number
+from dtn.io.tables.delimited import DelimitedTable
+from dtn.io.tables.frames import FrameTable, ParquetTable
+from dtn.io.tables.numbering import Vocabulary, sort_keys, sort_labels
+from dtn.io.tables.timestamps import Binning, bin_labels, column_of, split_mode
 from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.io.label_files import find
+from dtn.io.formats.label_files import find
 from dtn.io.options import quoted, say
 from dtn.io.sinks import ROWS, sink_at, uncompressed
 from dtn.io.text_files import TextFile

@@ -15,7 +15,7 @@ from dtn.arrays import Array
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
 from dtn.io.options import say
-from dtn.io.timestamps import Calendar
+from dtn.io.tables.timestamps import Calendar
 from dtn.parallel.group import Group
 from dtn.parallel.routing import range_bounds
 from dtn.tensors.labels import TextLabels

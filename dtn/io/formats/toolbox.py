@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.io.number_text import Cursor
-from dtn.io.parts import Block
+from dtn.io.formats.number_text import Cursor
+from dtn.io.formats.parts import Block
 from dtn.io.text_files import TextFile
 from dtn.parallel import memory
 from dtn.parallel.group import Group

@@ -1,0 +1,1 @@
+"""Tensors and models in files: a module for each format."""

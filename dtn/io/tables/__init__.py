@@ -1,0 +1,1 @@
+"""From tables (CSV, Parquet, data frames) to tensors, and from answers to tables."""
