@@ -21,15 +21,15 @@ from dtn.tensors.sparse import SparseTensor
 _SIGNATURES = {
     "npy": (b"\x93NUMPY",),
     "npz": (b"PK\x03\x04",),
-    "datasets": (b"\x89HDF\r\n\x1a\n",),
+    "hdf5": (b"\x89HDF\r\n\x1a\n",),
     "matlab": (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"),
     "splatt": splatt.SIGNATURES,
 }
 # A file with one of these names and no signature is damaged, and must not be taken for a table.
-_SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "datasets", ".hdf5": "datasets", ".bin": "splatt"}
+_SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".bin": "splatt"}
 _GAP = rb"(?:\s|(?://|#|%)[^\r\n]*+)*+"
 _FIRST_WORD = re.compile(rb"\s*+(%%%%MatrixMarket)|%s(\w++)[ \t]*+[\r\n]%s\d" % (_GAP, _GAP), re.IGNORECASE)
-_CONTAINERS = ("npz", "datasets", "matlab")
+_CONTAINERS = ("npz", "hdf5", "matlab")
 
 
 def format_of(path: Path) -> str | None:
@@ -88,9 +88,9 @@ def read_file(path: PathLike, group: Group, repeats: str | None = None) -> Spars
         module = format_of(path)
         if name is not None and module not in _CONTAINERS:
             raise InputError(f"it holds one array, so leave out ':{name}'")
-        if module == "datasets" and import_module("dtn.storage.hdf5").content_of(path):
+        if module == "hdf5" and import_module("dtn.storage.hdf5").content_of(path):
             module = "native"
-        part = import_module(f"dtn.io.{module}").read(path, name, group)
+        part = import_module(f"dtn.io.formats.{module}").read(path, name, group)
     x = part.tensor(group, repeats)
     if module != "native":
         x.axes = tuple(labelled(group, path, x.axes, may_grow=False, exact=True))

@@ -59,7 +59,7 @@ def model_format(source: Path, group: Group) -> str | None:
     path, name = split_name(source)
     with detection.blaming(path):
         found = detection.format_of(path := main_file(path))
-        if found == "datasets":
+        if found == "hdf5":
             from dtn.storage.hdf5 import content_of
 
             return "native" if content_of(path) == "model" else None
