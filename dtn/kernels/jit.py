@@ -5,6 +5,7 @@ Each kernel has its own lock, which is held only while it compiles, so no proces
 """
 
 import fcntl
+import hashlib
 import os
 import stat
 import tempfile
@@ -15,10 +16,17 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 
+from dtn.kernels.stamps import source_stamp
+
 PATIENCE = 90  # seconds after which a process stops waiting, and compiles for itself
+
+_FAST_MATH = ("reassoc", "contract")
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_NUMBA_SETTINGS = ("OPT", "BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE")
 
 seconds = 0.0  # spent so far in compiling kernels, waiting for them and loading them
 on_first_compile: list[Callable[[], object]] = []  # each is called once, when a kernel is not in the cache
@@ -32,8 +40,22 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     return True
 
 
+def _stamp(function: Callable[..., Any]) -> str:
+    """A hash of what goes into a kernel. Numba's own key adds the signature and the CPU."""
+    settings = [str(getattr(numba.config, name)) for name in _NUMBA_SETTINGS]
+    source = source_stamp(function.__module__, ignored=__name__)
+    parts = (source, _FAST_MATH, _OPTIONS, settings, numba.__version__, np.__version__)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
 class _SharedCache(FunctionCache):
     saving = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # With the stamp in the files' names, a job that still runs older code cannot overwrite newer code.
+        stamp = _stamp(function)
+        self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{stamp}", stamp)
 
     def _holds(self, signature: Any, codegen: Any) -> bool:
         return self._index_key(signature, codegen) in self._cache_file._load_index()
@@ -99,7 +121,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Sums may be reordered and fused; NaN and infinity keep their meaning.
     """
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    compiled: Any = numba.njit(function, fastmath=set(_FAST_MATH), **_OPTIONS)
     if compiled is function:  # NUMBA_DISABLE_JIT
         return function
     compile_now, cache = compiled.compile, _cache_for(function)

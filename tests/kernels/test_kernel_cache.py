@@ -49,3 +49,25 @@ def test_with_no_writable_installation_or_home_a_private_folder_serves(tmp_path)
     assert [compilations(tmp_path, 1, **environment)[0] for _ in range(2)] == [4, 0]
     (tmp_path / f"dtn-kernels-{os.getuid()}").chmod(0o777)
     assert compilations(tmp_path, 1, **environment)[0] == 4  # others could have put code there
+
+
+def test_a_change_in_what_a_kernel_imports_compiles_it_again_and_no_other(tmp_path):
+    header = "from dtn.kernels.jit import kernel\n"
+    sources = {
+        "__init__": "",
+        "constants": "STEP = 1\n",
+        "helpers": f"{header}from toy.constants import (\n    STEP,\n)\nstep = kernel(lambda x: x + STEP)\n",
+        "user": f"{header}from toy import helpers\nrun = kernel(lambda x: helpers.step(x))\n",
+        "other": f"{header}run = kernel(lambda x: x)\n",
+    }
+    (tmp_path / "toy").mkdir()
+    for name, source in sources.items():
+        (tmp_path / f"toy/{name}.py").write_text(source)
+    program = "from toy import user, other; print(user.run(0), other.run(0), len(other.run.stats.cache_hits))"
+
+    def run():
+        return subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path, text=True).split()
+
+    assert run() == ["1", "0", "0"]
+    (tmp_path / "toy/constants.py").write_text("STEP = 2\n")
+    assert run() == ["2", "0", "1"]
