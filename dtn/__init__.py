@@ -14,7 +14,7 @@ _HOMES = {
     "read": "dtn.io.reading",
     "write": "dtn.io.writers",
     "generate": "dtn.api.generating",
-    "import_model": "dtn.api.exchange",
+    "import_model": "dtn.api.importing",
     "fit": "dtn.api.fitting",
     "sample_rows": "dtn.api.fitting",
     "load": "dtn.api.models",

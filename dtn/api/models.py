@@ -56,7 +56,7 @@ class _Unpacking(Model):
         return True  # without this, `if model:` would gather the cores to count them
 
 
-class CP(_Unpacking):
+class CP(_Unpacking, kind="cp"):
     """A weighted sum of outer products. `factors[n]` is (size of mode n, rank); `weights` may be None."""
 
     def __init__(
@@ -82,7 +82,7 @@ class CP(_Unpacking):
         return self.weights, self.factors
 
 
-class Tucker(_Unpacking):
+class Tucker(_Unpacking, kind="tucker"):
     """A core, multiplied along mode n by `factors[n]`, which is (size of mode n, core.shape[n])."""
 
     def __init__(self, core: Any, factors: Any, *, modes: Names = None, labels: GivenLabels = None) -> None:
@@ -107,8 +107,6 @@ class Tucker(_Unpacking):
 
 
 class _Chain(_Unpacking):
-    _kind: str
-
     def __init__(self, cores: Any, *, modes: Names = None, labels: GivenLabels = None) -> None:
         arrays = _numbered("core", cores)
         terms, output, _ = named_terms(self._kind, len(arrays))
@@ -127,19 +125,15 @@ class _Chain(_Unpacking):
         return self.cores
 
 
-class TensorTrain(_Chain):
+class TensorTrain(_Chain, kind="tt"):
     """`cores[n]` is (rank before, size of mode n, rank after); the first and last ranks are 1."""
 
-    _kind = "tt"
 
-
-class TensorRing(_Chain):
+class TensorRing(_Chain, kind="tr"):
     """`cores[n]` is (rank before, size of mode n, rank after); the last rank equals the first."""
 
-    _kind = "tr"
 
-
-class PITF(Model):
+class PITF(Model, kind="pitf"):
     """The sum, over pairs of modes a < b, of `factors[a, b][i_a] @ factors[b, a][i_b]`."""
 
     def __init__(
@@ -179,7 +173,7 @@ class PITF(Model):
         return list(self.factors.values())
 
 
-class Network(_Unpacking):
+class Network(_Unpacking, kind="network"):
     """Any network: an einsum expression, such as "ia,ajb,bk->ijk", and an array for each of its terms."""
 
     def __init__(
@@ -192,19 +186,9 @@ class Network(_Unpacking):
         super().__init__(assemble("network", terms, output, arrays, modes, labels))
 
 
-_CLASSES: dict[str, type[Model]] = {
-    "cp": CP,
-    "tucker": Tucker,
-    "tt": TensorTrain,
-    "tr": TensorRing,
-    "pitf": PITF,
-    "network": Network,
-}
-
-
 def wrap(factorization: Factorization) -> Model:
     """The public model of a factorization's kind. Nothing is copied or checked."""
-    return _CLASSES[factorization.kind]._around(factorization)
+    return Model._of_kind(factorization)
 
 
 def load(path: PathLike, comm: Any = None, *, verify: bool = False) -> Model:

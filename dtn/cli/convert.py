@@ -53,7 +53,7 @@ def command(
     """
     group = launch.world()
     if (model := model_in(source, read, group)) is not None:
-        from dtn.api.exchange import outputs_of
+        from dtn.api.exporting import outputs_of
 
         for output in outputs_of(model, out):
             check_output(output, model_files.source_files(source[0]), group)

@@ -1,0 +1,75 @@
+"""What every topic of a model's methods builds on: the factorization, and the facts about it."""
+
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Self
+
+from dtn.networks.factorization import Factorization, Record
+from dtn.parallel import threads
+from dtn.tensors.axes import LabelTable
+
+Mode = str | int
+Ranked = list[tuple[dict[str, str], float]]
+
+
+class ModelBase:
+    """Holds a factorization. A public class declares its kind: `class CP(Model, kind="cp")`."""
+
+    _classes: ClassVar[dict[str, type["ModelBase"]]] = {}
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
+        if kind is not None:
+            cls._kind = kind
+            ModelBase._classes[kind] = cls
+
+    def __init__(self, factorization: Factorization) -> None:
+        self.factorization = factorization
+
+    @classmethod
+    def _around(cls, factorization: Factorization) -> Self:
+        """A model of this class. Nothing is copied or checked."""
+        model = object.__new__(cls)
+        ModelBase.__init__(model, factorization)
+        return model
+
+    @staticmethod
+    def _of_kind(factorization: Factorization) -> Any:
+        """A model of whichever public class suits the factorization's kind. Nothing is copied or checked."""
+        return ModelBase._classes[factorization.kind]._around(factorization)
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """Within this, work uses the process's share of the cores."""
+        return threads.using(self.factorization.group.cores)
+
+    def _tensor(self, x: Any) -> Any:
+        from dtn.io.objects import as_tensor
+
+        return as_tensor(x, self.factorization.group)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.factorization.shape
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return self.factorization.modes
+
+    @property
+    def labels(self) -> LabelTable:
+        """Every label, by the mode's name or number. Every process makes this call."""
+        return self.factorization.labels
+
+    @property
+    def run(self) -> Record | None:
+        """How the model was fitted; None if it was made elsewhere."""
+        return self.factorization.run
+
+    @property
+    def expression(self) -> str:
+        return self.factorization.network.expression
+
+    @property
+    def rank(self) -> Any:
+        """The ranks, in the form that `dtn.fit` takes for this kind of model."""
+        return dict(self.factorization.network.ranks)

@@ -1,0 +1,48 @@
+"""Which parts of the data are alike, and which stand out."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dtn.api import labelled
+from dtn.api.base import Mode, ModelBase, Ranked
+from dtn.networks.factorization import Record
+
+if TYPE_CHECKING:
+    from dtn.similarity.queries import Similarity
+
+
+class Comparing(ModelBase):
+    # The last comparison is kept, since queries tend to fix the same modes.
+    _prepared: "Similarity | None" = None
+
+    def similarity(self, *modes: Mode) -> "Similarity":
+        """Prepare to compare the substructures that have these modes fixed. Every process makes this call."""
+        from dtn.similarity.queries import Similarity
+
+        if not self._prepared or self._prepared.numbers != tuple(map(self.factorization.mode_number, modes)):
+            self._prepared = Similarity(self.factorization, modes)
+        return self._prepared
+
+    def similar(
+        self, query: Mapping[Any, Any], top: int = 10, measure: str | None = None, same: Sequence[Mode] = ()
+    ) -> Ranked:
+        """The substructures most like {mode: label, ...}, with the query's own label in the modes `same`.
+
+        Every process makes this call.
+        """
+        from dtn.similarity.queries import similar
+
+        query = labelled.binned(self.factorization, query)
+        return similar(self.factorization, query, top, measure, same, self.similarity)
+
+    def anomalies(
+        self, x: Any, mode: Mode | None = None, top: int = 10, *, by: str = "absolute"
+    ) -> list[Record]:
+        """The slices of `mode` or, without one, the entries of x that the model explains worst.
+
+        Each has a `key` of labels, its `data`, `model` and `residual` (norms, for a slice), the `relative`
+        residual, and its `score` by "absolute" or "relative". Every process makes this call.
+        """
+        from dtn.analysis.anomalies import anomalies
+
+        return anomalies(self.factorization, self._tensor(x), mode, top, by)

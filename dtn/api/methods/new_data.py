@@ -1,0 +1,34 @@
+"""A model set against data that it need not have been fitted to."""
+
+from typing import Any, Self
+
+from dtn.api.base import Mode, ModelBase
+from dtn.networks.alignment import aligned, counted_entries, has_unknowns, on_group
+from dtn.parallel import threads
+
+
+class NewData(ModelBase):
+    def score(self, x: Any) -> float:
+        """The fit, 1 - ‖x - model‖ / ‖x‖, over x's own labels. Every process makes this call.
+
+        For a model fitted with `missing=True`, only the known entries of x count.
+        """
+        from dtn.analysis.residuals import fit_over_stored
+        from dtn.fitting.scoring import score
+
+        x = counted_entries(self.factorization, self._tensor(x))
+        with threads.using(x.group.cores):
+            return (fit_over_stored if has_unknowns(self.factorization) else score)(
+                aligned(self.factorization, x), x
+            )
+
+    def project(self, x: Any, mode: Mode) -> Self:
+        """A new model, extended by x's new labels in one mode, the rest held fixed.
+
+        Every process makes this call.
+        """
+        from dtn.fitting.projection import project
+
+        x, number = self._tensor(x), self.factorization.mode_number(mode)
+        with threads.using(x.group.cores):
+            return self._around(project(on_group(self.factorization, x.group), x, number))

@@ -1,0 +1,42 @@
+"""A model written to a file, or handed to another library."""
+
+from typing import Any
+
+from dtn.api.base import ModelBase
+from dtn.storage.atomic import PathLike
+
+
+class Saving(ModelBase):
+    def save(self, path: PathLike) -> None:
+        """Write one HDF5 file; an earlier one stays whole if this fails. Every process makes this call."""
+        from dtn.similarity.summaries import summarise
+        from dtn.storage.factorizations import write_factorization
+        from dtn.storage.hdf5 import writing
+
+        model = self.factorization
+        with self._threads(), writing(path, model.group, "model") as root:
+            write_factorization(root, model, model.summaries or summarise(model))
+
+    def export(self, path: PathLike) -> None:
+        """Write the model in the format that the name ends in. Every process makes this call."""
+        from dtn.api import exporting
+
+        exporting.export(self, path)
+
+    def to_tensorly(self) -> Any:
+        """The model as TensorLy's own type. Every process makes this call."""
+        from dtn.api import exporting
+
+        return exporting.to_tensorly(self)
+
+    def to_pyttb(self) -> Any:
+        """The model as pyttb's ktensor or ttensor. Every process makes this call."""
+        from dtn.api import exporting
+
+        return exporting.to_pyttb(self)
+
+    def to_frames(self) -> dict[str, Any]:
+        """A pandas DataFrame for each mode, indexed by label. Every process makes this call."""
+        from dtn.api import exporting
+
+        return exporting.to_frames(self)
