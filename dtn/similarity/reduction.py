@@ -15,8 +15,8 @@ from dtn.arrays import Array
 from dtn.networks.contraction import Operand, only, without
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
+from dtn.parallel.tall_qr import local_triangle
 from dtn.similarity.slabs import Slabs
-from dtn.similarity.summaries import triangle
 
 _FIRST_BASIS_LETTER = 0x1000
 _SMALL_ENTRIES = 1 << 16
@@ -77,7 +77,7 @@ def shortened(blocks: Iterator[Array], centred: bool) -> Array:
         yield first[int(centred) :]
         yield from blocks
 
-    return np.vstack([first[: int(centred)], triangle(others())])
+    return np.vstack([first[: int(centred)], local_triangle(others())])
 
 
 def _merged(operands: list[Operand], merge: _Merge, centred: bool, slabs: Slabs) -> Operand:

@@ -6,8 +6,6 @@ square root of the row count, and the other rows stand for the centred core.
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -15,23 +13,15 @@ from dtn.arrays import Array
 from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
 from dtn.parallel.group import Group
+from dtn.parallel.tall_qr import local_triangle, tall_triangle
 
 _BLOCK_ENTRIES = 1 << 16  # a block is factored inside the cache
-
-
-def triangle(blocks: Iterable[Array]) -> Array:
-    """R of the QR factorization of one or more stacked blocks, with no negative diagonal entry."""
-    factor: Any = None
-    for block in blocks:
-        stacked = block if factor is None else np.vstack([factor, block])
-        factor = np.linalg.qr(stacked, mode="r") if stacked.size else stacked[:0]
-    return factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None]
 
 
 def _triangle_with_ones(rows: Array) -> Array:
     # Taking one row off the rest first keeps a large common mean out of the rounding errors.
     origin = np.asarray(rows[:1], np.float64)
-    factor = triangle([np.hstack([np.ones((len(rows), 1)), rows - origin])])
+    factor = local_triangle([np.hstack([np.ones((len(rows), 1)), rows - origin])])
     factor[:1, 1:] += factor[:1, :1] * origin
     return factor
 
@@ -46,13 +36,13 @@ def summary_of(rows: Array, count: int, group: Group) -> Array:
 
     def reduced(share: slice) -> Array:
         mine = rows[share]
-        return triangle(_triangle_with_ones(mine[span]) for span in threads.spans(len(mine), step))
+        return local_triangle(_triangle_with_ones(mine[span]) for span in threads.spans(len(mine), step))
 
     with threads.using(group.cores):
-        factors = group.allgather(triangle(threads.each(reduced, threads.shares(len(rows), step))))
+        triangle = tall_triangle(group, threads.each(reduced, threads.shares(len(rows), step)))
         if absent := count - group.sum(len(rows)):
-            factors.append(math.sqrt(absent) * np.eye(1, width + 1))
-        return np.ascontiguousarray(triangle(factors)[:, 1:])
+            triangle = local_triangle([triangle, math.sqrt(absent) * np.eye(1, width + 1)])
+        return np.ascontiguousarray(triangle[:, 1:])
 
 
 def column_norms(summary: Array) -> Array:

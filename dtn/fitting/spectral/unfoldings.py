@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtn.arrays import Array, padded_copy
-from dtn.fitting.gauge import tall_qr
 from dtn.fitting.spectral.boxes import Boxed
 from dtn.kernels.unfolding import gather_fibers, scatter_fibers
 from dtn.layouts import SparseSource
@@ -19,6 +18,7 @@ from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.parallel.routing import Route, fingerprints, part_of
+from dtn.parallel.tall_qr import tall_qr, tall_triangle
 from dtn.tensors.ordering import sorting_order
 
 SPARE = 10  # columns beyond the rank, in a sketch or a subspace iteration
@@ -82,10 +82,8 @@ class DenseUnfolding:
 
     def _by_qr(self) -> tuple[Array, Array]:
         width = self.lines.shape[1]
-        triangle: Array = np.zeros((width, width))
-        for span in threads.spans(len(self.lines), max(8 * width, BLOCK_ENTRIES // width)):
-            triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, self.lines[span]]), mode="r"))
-        _, values, vectors = np.linalg.svd(tall_qr(self.group, triangle)[1])
+        spans = threads.spans(len(self.lines), max(8 * width, BLOCK_ENTRIES // width))
+        _, values, vectors = np.linalg.svd(tall_triangle(self.group, (self.lines[span] for span in spans)))
         return values**2, vectors.T
 
     def _short_vectors(self, cut: Cut) -> tuple[Array, Array]:
