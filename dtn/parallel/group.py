@@ -117,28 +117,46 @@ class Group:
         return result
 
     def exchange(self, array: Array, sent: Array, arriving: Array) -> Array:
-        """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it."""
+        """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it.
+
+        It is one blocking call, and a process gets messages only from those that have rows for it.
+        """
         if self.size == 1:
             return array
         result = np.empty((arriving.sum(), *array.shape[1:]), array.dtype)
-        if self.max(max(array.nbytes, result.nbytes)) <= MESSAGE_BYTES:
-            row = array.itemsize * math.prod(array.shape[1:])
-            self.comm.Alltoallv(
-                [_bytes(np.ascontiguousarray(array)), sent * row], [_bytes(result), arriving * row]
-            )
+        row = array.itemsize * math.prod(array.shape[1:])
+        outgoing, incoming = (
+            [_bytes(np.ascontiguousarray(array)), sent * row],
+            [_bytes(result), arriving * row],
+        )
+        # Both ends of a message know its length, so they agree on its way without asking the others.
+        longest = 4 * MESSAGE_BYTES // self.size
+        if max(outgoing[1].max(), incoming[1].max()) <= longest:
+            self.comm.Alltoallv(outgoing, incoming)
         else:
-            self._exchange_in_pieces(_split(np.ascontiguousarray(array), sent), _split(result, arriving))
-        self.received += result.nbytes * int(len(result) - arriving[self.process]) // max(1, len(result))
+            self._exchange_long(_split(*outgoing), _split(*incoming), longest)
+        self.received += result.nbytes - row * int(arriving[self.process])
         return result
 
-    def _exchange_in_pieces(self, outgoing: list[Array], incoming: list[Array]) -> None:
-        from mpi4py import MPI
-
+    def _exchange_long(self, outgoing: list[Array], incoming: list[Array], longest: int) -> None:
+        """The short messages go together, and the long ones by themselves, in pieces."""
+        short = [part[: len(part) * (len(part) <= longest)] for part in outgoing]
+        arriving = np.array([len(part) * (len(part) <= longest) for part in incoming])
+        arrived = np.empty(arriving.sum(), np.uint8)
+        self.comm.Alltoallv([np.concatenate(short), np.array(list(map(len, short)))], [arrived, arriving])
+        for part, data in zip(incoming, _split(arrived, arriving), strict=True):
+            part[: len(data)] = data
         others = [(self.process + step) % self.size for step in range(1, self.size)]
-        requests = [self.comm.Irecv(piece, p) for p in others for piece in _pieces(incoming[p])]
-        requests += [self.comm.Isend(piece, p) for p in others for piece in _pieces(outgoing[p])]
+        requests = [
+            start(piece, p)
+            for start, parts in ((self.comm.Irecv, incoming), (self.comm.Isend, outgoing))
+            for p in others
+            if len(parts[p]) > longest
+            for piece in _pieces(parts[p])
+        ]
         incoming[self.process][...] = outgoing[self.process]
-        MPI.Request.Waitall(requests)
+        for request in requests:
+            request.Wait()
 
     def exchange_objects(self, items: Sequence[T]) -> list[T]:
         """Item p goes to process p; item p of the result came from process p."""
