@@ -25,6 +25,7 @@ from dtn.networks.alignment import has_unknowns
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.merging import merged_axes, merged_network, mode_groups, unmerged
 from dtn.networks.network import Network
+from dtn.networks.objective import FittedObjective
 from dtn.parallel import memory, signals, threads
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.function import FunctionTensor
@@ -99,7 +100,7 @@ class Plan:
         sorted_columns = 0 if self.settings.fixed else self.rank if model.kind == "cp" else None
         model = normal_form(model, self.settings.dtype or "float64", signed, sorted_columns)
         model = model if model.kind != "network" else unmerged(model, self.network, self.x.axes)
-        model.run = Record(missing=True) if self.settings.missing else None  # a callback's model needs it
+        model.objective = FittedObjective(missing=self.settings.missing)
         return model
 
 
@@ -212,6 +213,7 @@ def _fit(x: Tensor, asked: Settings) -> Factorization:
     model.run = Record(
         _record(plan, asked, entries, meter) | best.run, compression=direct.compression(model, x)
     )
+    model.objective = FittedObjective.from_record(model.run)
     return model
 
 

@@ -132,12 +132,12 @@ def aligned(model: Factorization, tensor: HasAxes) -> Factorization:
                 f"the model knows none of the data's labels in the mode {tensor.modes[modes[0]]!r}"
             )
     kind = model.kind if order == sorted(order) else "network"
-    return Factorization(kind, network, cores, tensor.axes, group, model.run)
+    return Factorization(kind, network, cores, tensor.axes, group, model.run, model.objective)
 
 
 def has_unknowns(model: Factorization) -> bool:
     """Whether the model was fitted with absent entries taken as unknown, not as zero."""
-    return bool(model.run and model.run.get("missing"))
+    return model.objective.missing
 
 
 def counted_entries(model: Factorization, tensor: Any) -> Any:

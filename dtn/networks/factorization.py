@@ -10,6 +10,7 @@ from dtn.arrays import Array
 from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, primed
 from dtn.networks.core import BLOCK_ENTRIES, Core
 from dtn.networks.network import Network
+from dtn.networks.objective import FittedObjective
 from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
@@ -39,7 +40,8 @@ class Factorization(HasAxes):
     cores: list[Core]
     axes: tuple[Axis, ...]
     group: Group
-    run: Record | None = None
+    run: Record | None = None  # a log for people; nothing is decided from it
+    objective: FittedObjective = FittedObjective()
     # Each core's preprocessing for similarity. `replace` drops it, so it cannot outlive the cores.
     summaries: list[Array] | None = field(default=None, init=False)
 

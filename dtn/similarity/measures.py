@@ -110,7 +110,7 @@ MEASURES = {
 
 def default_measure(model: Factorization) -> str:
     """A fit to known entries fills the rest in near their mean, which makes every cosine nearly 1."""
-    return "pearson" if model.run and model.run.get("missing") else "cosine"
+    return "pearson" if model.objective.missing else "cosine"
 
 
 def measure_named(name: str) -> Measure:

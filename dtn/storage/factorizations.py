@@ -1,6 +1,7 @@
 """A factorization in an HDF5 group. docs/model-file.md gives the layout."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from dtn import __version__
 from dtn.arrays import Array
@@ -8,6 +9,7 @@ from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.network import NAMED_MODELS, Network
+from dtn.networks.objective import FittedObjective
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.storage.axes import read_axes, write_axes
@@ -21,7 +23,8 @@ def write_factorization(
     """`summaries` are the cores' preprocessing for similarity. Every process makes this call."""
     network = model.network
     structure = {"kind": model.kind, "expression": network.expression, "ranks": network.ranks}
-    node.record({**structure, "written_by": f"dtn {__version__}", "run": model.run})
+    provenance = {"written_by": f"dtn {__version__}", "objective": asdict(model.objective), "run": model.run}
+    node.record(structure | provenance)
     if with_axes:
         write_axes(node, model.axes)
     for number, core in enumerate(model.cores):
@@ -60,7 +63,8 @@ def read_factorization(node: Reader, group: Group, axes: Sequence[Axis] | None =
     expect(len(axes) == len(output), f"it has {len(axes)} modes, not {len(output)}")
     children = [node.child(f"cores/{number}") for number in range(len(network.terms))]
     cores = [_read_core(child, network, number, axes) for number, child in enumerate(children)]
-    model = Factorization(facts.kind, network, cores, axes, local(), facts.run)
+    objective = FittedObjective.from_record(facts.get("objective") or facts.run or {})
+    model = Factorization(facts.kind, network, cores, axes, local(), facts.run, objective)
     if all("summary" in child for child in children):
         model.summaries = [child.array("summary") for child in children]
     return on_group(model, group)
