@@ -54,6 +54,11 @@ class DensePieces:
             yield list(np.ix_(*ranges)), slab, contract(operands, network.output)
 
 
+def ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, or 0 where the whole is 0."""
+    return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
+
+
 def residual_squares(pieces: Iterable[Piece], group: Group) -> float:
     with group.agreed():
         squares = float(sum(np.square(data - fitted).sum() for _, data, fitted in pieces))

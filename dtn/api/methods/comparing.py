@@ -36,12 +36,21 @@ class Comparing(ModelBase):
         return similar(self.factorization, query, top, measure, same, self.similarity)
 
     def anomalies(
-        self, x: Any, mode: Mode | None = None, top: int = 10, *, by: str = "absolute"
+        self, x: Any, mode: Mode | None = None, top: int = 10, *, by: str | None = None
     ) -> list[Record]:
-        """The slices of `mode` or, without one, the entries of x that the model explains worst.
+        """The slices of `mode` that stand out in x or, without a mode, the entries that the model misses.
 
-        Each has a `key` of labels, its `data`, `model` and `residual` (norms, for a slice), the `relative`
-        residual, and its `score` by "absolute" or "relative". Every process makes this call.
+        Each has a `key` of labels, the `score` that it is ranked by, its `data`, `model` and `residual`
+        (norms, for a slice), and the `relative` residual. Every process makes this call.
+
+        by: "absolute" or "relative" for the residual; "isolation" for a slice's distance from those most
+        like it; "both" for either. The default is "both" for slices, and "absolute" for entries.
+
+        >>> traffic = np.random.default_rng(0).poisson(50, (6, 5, 40))
+        >>> traffic[:, :, 17] = 0
+        >>> model = dtn.fit(traffic, rank=1)
+        >>> model.anomalies(traffic, mode=2)[0].key
+        {'mode3': '17'}
         """
         from dtn.analysis.anomalies import anomalies
 
