@@ -49,27 +49,54 @@ class ModelBase:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each mode.
+
+        >>> model.shape
+        (3, 3, 2)
+        """
         return self.factorization.shape
 
     @property
     def modes(self) -> tuple[str, ...]:
+        """The name of each mode.
+
+        >>> model.modes
+        ('shop', 'item', 'month')
+        """
         return self.factorization.modes
 
     @property
     def labels(self) -> LabelTable:
-        """Every label, by the mode's name or number. Every process makes this call."""
+        """Every label, by the mode's name or number. Every process makes this call.
+
+        >>> model.labels["item"]
+        ['ice', 'soup', 'tea']
+        """
         return self.factorization.labels
 
     @property
     def run(self) -> Record | None:
-        """How the model was fitted; None if it was made elsewhere."""
+        """How it was fitted, as a dict whose entries are also attributes; None if it was made elsewhere.
+
+        >>> model.run.method, round(model.run.fit, 3)
+        ('als', 1.0)
+        """
         return self.factorization.run
 
     @property
     def expression(self) -> str:
+        """The network as an einsum expression. CP's last term stands for its weights.
+
+        >>> model.expression
+        'ia,ja,ka,a->ijk'
+        """
         return self.factorization.network.expression
 
     @property
     def rank(self) -> Any:
-        """The ranks, in the form that `dtn.fit` takes for this kind of model."""
+        """The ranks, in the form that `dtn.fit` takes for this kind of model.
+
+        >>> dtn.Network("ia,ab,jb->ij", [np.ones((4, 2)), np.ones((2, 3)), np.ones((5, 3))]).rank
+        {'a': 2, 'b': 3}
+        """
         return dict(self.factorization.network.ranks)

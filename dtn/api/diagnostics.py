@@ -19,6 +19,10 @@ def factor_match(a: Any, b: Any, *, weights: bool = True) -> float:
     Two components score the product of their absolute cosines in each mode, times the ratio of the smaller
     weight to the larger unless `weights` is false. This is the mean over the best pairing, which leaves
     out the extra components of the larger rank. Rows are matched by label. Every process makes this call.
+
+    >>> weights, factors = model
+    >>> round(dtn.factor_match(model, dtn.CP(2 * weights, factors)), 2)
+    0.5
     """
     return matching.factor_match(_factorization(a), _factorization(b), weights)
 
@@ -27,6 +31,9 @@ def core_consistency(model: Any, x: Any) -> float:
     """In percent, how near to diagonal the best Tucker core for a CP model's factors is.
 
     Near 100, the rank is not too high; near or below 0, it is. Every process makes this call.
+
+    >>> round(dtn.core_consistency(model, x))
+    100
     """
     factorization = _factorization(model)
     return consistency.core_consistency(factorization, as_tensor(x, factorization.group))

@@ -68,6 +68,9 @@ def fit(
     dtype: "float32" for a model in single precision; "float64" to keep every sweep in double.
     checkpoint: a file to save progress in, and to resume from.
     callback: called with a `Step` after each sweep; returning True stops the fit.
+
+    >>> dtn.fit(x, rank=2, model="tucker")
+    <dtn.Tucker of (shop=3, item=3, month=2), rank (2, 2, 2), fit 1.0000>
     """
     options = {name: value for name, value in locals().items() if name not in ("x", "comm")}
     if isinstance(init, Model):
@@ -90,6 +93,10 @@ def sample_rows(
     `indices` is (samples, modes not on that core), in mode order. `sampler` is "leverage" (exact),
     "tree" (the same law, always through Gram trees) or "product".
     Every process makes this call, draws a share, and gets them all.
+
+    >>> indices, probabilities = dtn.sample_rows(model, core=0, samples=5)
+    >>> indices.shape, probabilities.shape
+    ((5, 2), (5,))
     """
     if sampler not in SAMPLERS:
         raise unknown("sampler", sampler, SAMPLERS)

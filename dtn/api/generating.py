@@ -34,6 +34,10 @@ def generate(
     row i with a chance of about (i + 1) ** -skew. With `heaviest`, the first slice of the first mode
     holds that share of the nonzeros. The result does not depend on the number of processes.
     Every process makes this call.
+
+    >>> planted, truth = dtn.generate((40, 30, 20), rank=3, nnz=500, noise=0)
+    >>> round(truth.score(planted), 3)
+    1.0
     """
     options: dict[str, Any] = {"noise": noise, "skew": skew, "heaviest": heaviest, "seed": seed}
     x, components = planted(shape, rank, nnz, **options, group=group_of(comm))

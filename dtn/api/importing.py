@@ -67,6 +67,10 @@ def import_model(source: Any) -> Model:
     """A local model from a file, or from a model of TensorLy's or pyttb's.
 
     The file may be dtn's own, a .npz, the Toolbox's text or .mat, or SPLATT's lambda.mat or its folder.
+
+    >>> model.export("sales.mat")
+    >>> dtn.import_model("sales.mat").shape
+    (3, 3, 2)
     """
     if isinstance(source, Model):
         return source

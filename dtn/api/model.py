@@ -10,4 +10,10 @@ from dtn.api.methods.saving import Saving
 
 
 class Model(Algebra, Arrays, Comparing, NewData, Predicting, Reporting, Saving):
-    """A factored tensor. If it is spread over processes, every process makes every call."""
+    """A factored tensor, and the base of `CP`, `Tucker` and the other kinds.
+
+    If it is spread over processes, every process makes every call.
+
+    >>> isinstance(dtn.fit(x, rank=2, model="tucker"), dtn.Model)
+    True
+    """

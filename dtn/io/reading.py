@@ -76,6 +76,10 @@ def read(
     index_base, shape: for coordinate text, its first index (0 or 1) and its sizes.
     header: whether a CSV file whose columns are given by number has one.
     decimal, day_first: how to read 1,234 and 01/02/2024, where the first rows do not show it.
+
+    >>> sales = dtn.read("sales.csv", modes=["item", "month"], value="sold")
+    >>> sales.labels["item"], sales.to_dense().tolist()
+    (['ice', 'soup', 'tea'], [[0.0, 8.0], [5.0, 0.0], [10.0, 4.0]])
     """
     started, group = time.perf_counter(), group_of(comm)
     for what, choice, choices in (

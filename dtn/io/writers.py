@@ -213,6 +213,10 @@ def write(x: Any, path: PathLike, *, comm: Any = None) -> None:
     """Write a tensor, or anything that `dtn.fit` takes as one, in the format that the name ends in.
 
     An earlier file stays whole if this fails. Every process makes this call.
+
+    >>> dtn.write(x, "sales.tns")
+    >>> dtn.read("sales.tns").nnz
+    8
     """
     from dtn.io.objects import as_tensor
 

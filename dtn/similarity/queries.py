@@ -28,6 +28,9 @@ class Similarity:
     `keys` are (count, fixed modes) positions. A measure is "inner", "cosine", "euclidean", "pearson" or
     "tanimoto"; the default is cosine, but Pearson for a model fitted with `missing=True`.
     Every process makes every call, with the same arguments, and gets the same answer.
+
+    >>> model.similarity("shop", "month").modes
+    ('shop', 'month')
     """
 
     def __init__(self, factorization: Factorization, modes: Sequence[str | int]) -> None:
@@ -55,7 +58,11 @@ class Similarity:
         return self._embeddings[centred]
 
     def labels(self, keys: Any) -> dict[str, list[str]]:
-        """The keys' labels, by mode."""
+        """The keys' labels, by mode.
+
+        >>> model.similarity("shop", "month").labels([[0, 1], [2, 0]])
+        {'shop': ['beach', 'south'], 'month': ['Jul', 'Jan']}
+        """
         columns = zip(self.axes, self._keys(keys).T, strict=True)
         return {axis.name: axis.labels.texts(column) for axis, column in columns}
 
@@ -78,6 +85,10 @@ class Similarity:
         """Short vectors with the same inner products as the substructures.
 
         With `centred`, each substructure loses its mean first, so that cosines are Pearson correlations.
+
+        >>> north, south = model.similarity("shop").embed([1, 2])
+        >>> round(float(north @ south), 2)  # 4 * 6 for tea, and 2 * 3 for soup
+        30.0
         """
         embedding = self.embedding(bool(centred))
         with threads.using(self.group.cores):
@@ -85,7 +96,11 @@ class Similarity:
         return np.ldexp(values, embedding.exponent, out=values) if embedding.exponent else values
 
     def pairs(self, keys_a: Any, keys_b: Any, measure: str | None = None) -> Array:
-        """The score of `keys_a[k]` with `keys_b[k]`, for each k."""
+        """The score of `keys_a[k]` with `keys_b[k]`, for each k.
+
+        >>> model.similarity("shop").pairs([1, 1], [0, 2], "inner").round(2)
+        array([15., 30.])
+        """
         how, a, b = self.measure(measure), self._keys(keys_a), self._keys(keys_b)
         if len(a) != len(b):
             raise InputError(f"pairs need equally many keys on both sides, not {len(a)} and {len(b)}")
@@ -100,7 +115,11 @@ class Similarity:
         return how.scores(np.concatenate(merits), embedding.exponent)
 
     def matrix(self, keys_a: Any, keys_b: Any, measure: str | None = None) -> Array:
-        """The score of each of `keys_a` (rows) with each of `keys_b` (columns)."""
+        """The score of each of `keys_a` (rows) with each of `keys_b` (columns).
+
+        >>> model.similarity("shop").matrix([1], [0, 1, 2]).round(2)
+        array([[0.45, 1.  , 0.89]])
+        """
         how, keys_a, keys_b = self.measure(measure), self._keys(keys_a), self._keys(keys_b)
         with self.group.agreed():
             what = f"a matrix of {len(keys_a):,} by {len(keys_b):,} scores"
@@ -124,6 +143,10 @@ class Similarity:
         Candidates have the query's own position in the modes `same`. Of tied ones, the smaller key is first.
         If there are fewer than k the arrays are narrower, and a query that has fewer than another is
         padded with keys of -1 and the worst score, an infinity.
+
+        >>> keys, scores = model.similarity("shop").top([1], k=2)
+        >>> keys.tolist(), scores.round(2).tolist()
+        ([[[2], [0]]], [[0.89, 0.45]])
         """
         how, keys, held = self.measure(measure), self._keys(keys), self.held_columns(same)
         with threads.using(self.group.cores):

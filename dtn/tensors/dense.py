@@ -30,6 +30,9 @@ class DenseTensor(HasAxes):
 
     `block` starts at `offset`, and may be empty. It keeps its stored type and may still be on disk
     (a memory map, or anything with `shape`, `dtype` and indexing by integers and slices).
+
+    >>> dtn.DenseTensor(np.ones((4, 3, 2)))
+    <DenseTensor (mode1: 4, mode2: 3, mode3: 2)>
     """
 
     block: Any
@@ -55,7 +58,12 @@ class DenseTensor(HasAxes):
     def from_parts(
         cls, block: Any, offset: Sequence[int], shape: Sequence[int], *, comm: Any = None
     ) -> "DenseTensor":
-        """Each process passes one block; together they must tile the tensor."""
+        """Each process passes one block; together they must tile the tensor.
+
+        >>> my_block, my_corner = np.ones((4, 3)), (0, 0)
+        >>> dtn.DenseTensor.from_parts(my_block, my_corner, shape=(4, 3)).sum()
+        12.0
+        """
         group = group_of(comm)
         with group.agreed():
             axes, block = plain_axes(shape), _real_block(block, "the block")
@@ -91,7 +99,11 @@ class DenseTensor(HasAxes):
 
     @property
     def nnz(self) -> int:
-        """The number of stored entries, which is all of them."""
+        """The number of stored entries, which is all of them.
+
+        >>> dtn.DenseTensor(np.eye(3)).nnz
+        9
+        """
         return math.prod(self.shape)
 
     def stored_type(self) -> np.dtype:
@@ -138,7 +150,11 @@ class DenseTensor(HasAxes):
         return self.from_block(kept, self.offset, self.axes, self.group)
 
     def known(self) -> SparseTensor:
-        """The entries that are not NaN, zeros included."""
+        """The entries that are not NaN, zeros included.
+
+        >>> dtn.DenseTensor([[1, np.nan], [0, 2]]).known().nnz
+        3
+        """
         return self.entries_where(lambda slab: ~np.isnan(slab))
 
     def entries_where(self, wanted: Callable[[Array], Array]) -> SparseTensor:
@@ -170,16 +186,31 @@ class DenseTensor(HasAxes):
     not_finite = checks.not_finite
 
     def sum(self) -> float:
+        """The sum of the entries.
+
+        >>> dtn.DenseTensor(np.eye(3)).sum()
+        3.0
+        """
         with self.group.agreed(), np.errstate(over="ignore", invalid="ignore"):
             mine = float(sum(slab.sum() for _, slab in self.slabs()))
         return self.group.sum(mine)
 
     def norm(self) -> float:
+        """The Frobenius norm.
+
+        >>> dtn.DenseTensor(np.eye(4)).norm()
+        2.0
+        """
         with self.group.agreed():
             mine = math.hypot(*(checks.length(slab.ravel("K")) for _, slab in self.slabs()))
         return math.hypot(*self.group.allgather(mine))
 
     def to_dense(self) -> Array:
+        """The whole array in float64, on every process; refused if it cannot fit in memory.
+
+        >>> dtn.DenseTensor([[1, 2]]).to_dense()
+        array([[1., 2.]])
+        """
         with self.group.agreed():
             memory.require(self.group, 16 * self.nnz, f"a dense array of shape {self.shape}")
             dense = np.zeros(self.shape)

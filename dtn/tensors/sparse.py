@@ -28,6 +28,10 @@ class SparseTensor(HasAxes):
 
     This process's entries are `columns` (the positions in each mode: uint32, or int64 in a mode
     longer than 2^32) and `values` (float64), in lexicographic order. No coordinate is on two processes.
+
+    >>> dtn.SparseTensor([[0, 1], [1, 2], [0, 1]], [1, 5, 2], shape=(2, 3)).to_dense()
+    array([[0., 3., 0.],
+           [0., 0., 5.]])
     """
 
     columns: list[Array]
@@ -65,7 +69,12 @@ class SparseTensor(HasAxes):
     def from_parts(
         cls, coords: Any, values: Any, shape: Sequence[int], *, repeats: str | None = None, comm: Any = None
     ) -> "SparseTensor":
-        """Each process passes any share of the entries."""
+        """Each process passes any share of the entries.
+
+        >>> my_coords, my_values = [[0, 1], [1, 2]], [3, 5]
+        >>> dtn.SparseTensor.from_parts(my_coords, my_values, shape=(2, 3)).nnz
+        2
+        """
         group = group_of(comm)
         with group.agreed():
             if shape is None:
@@ -127,6 +136,10 @@ class SparseTensor(HasAxes):
         """The entries as observations: zeros are kept, NaN is left out, and repeats are averaged.
 
         Repeats stay as they were combined if the user chose the way, or if a table's rows were counted.
+
+        >>> rated_twice = dtn.SparseTensor([[0, 0], [0, 0]], [3, 5])
+        >>> rated_twice.sum(), rated_twice.known().sum()
+        (8.0, 4.0)
         """
         columns, values = self.columns, self.values if self.observed is None else self.observed
         if np.isnan(values.min(initial=0)):
@@ -148,14 +161,29 @@ class SparseTensor(HasAxes):
             raise not_finite(self, *min(found))
 
     def sum(self) -> float:
+        """The sum of the entries.
+
+        >>> x.sum()
+        27.0
+        """
         with np.errstate(over="ignore", invalid="ignore"):
             return self.group.sum(float(self.values.sum()))
 
     def norm(self) -> float:
+        """The Frobenius norm.
+
+        >>> dtn.SparseTensor([[0, 0], [1, 1]], [3, 4]).norm()
+        5.0
+        """
         mine = math.hypot(*(length(self.values[span]) for span in threads.spans(len(self.values), _PIECE)))
         return math.hypot(*self.group.allgather(mine))
 
     def to_dense(self) -> Array:
+        """The whole array, on every process; refused if it cannot fit in memory.
+
+        >>> x.to_dense()[0, :, 1]  # the beach in July
+        array([6., 0., 3.])
+        """
         memory.require(self.group, 16 * math.prod(self.shape), f"a dense array of shape {self.shape}")
         dense = np.zeros(self.shape)
         dense[tuple(self.columns)] = self.values

@@ -16,7 +16,12 @@ class Comparing(ModelBase):
     _prepared: "Similarity | None" = None
 
     def similarity(self, *modes: Mode) -> "Similarity":
-        """Prepare to compare the substructures that have these modes fixed. Every process makes this call."""
+        """Prepare to compare the substructures that have these modes fixed. Every process makes this call.
+
+        >>> shops = model.similarity("shop")
+        >>> shops.pairs([1], [2]).round(2)  # north and south
+        array([0.89])
+        """
         from dtn.similarity.queries import Similarity
 
         if not self._prepared or self._prepared.numbers != tuple(map(self.factorization.mode_number, modes)):
@@ -29,6 +34,9 @@ class Comparing(ModelBase):
         """The substructures most like {mode: label, ...}, with the query's own label in the modes `same`.
 
         Every process makes this call.
+
+        >>> [(key, round(score, 2)) for key, score in model.similar({"shop": "north"})]
+        [({'shop': 'south'}, 0.89), ({'shop': 'beach'}, 0.45)]
         """
         from dtn.similarity.queries import similar
 

@@ -12,6 +12,9 @@ class NewData(ModelBase):
         """The fit, 1 - ‖x - model‖ / ‖x‖, over x's own labels. Every process makes this call.
 
         For a model fitted with `missing=True`, only the known entries of x count.
+
+        >>> round(model.score(2 * x.to_dense()), 2)
+        0.5
         """
         from dtn.analysis.residuals import fit_over_stored
         from dtn.fitting.scoring import score
@@ -26,6 +29,11 @@ class NewData(ModelBase):
         """A new model, extended by x's new labels in one mode, the rest held fixed.
 
         Every process makes this call.
+
+        >>> _ = Path("new.csv").write_text("shop,item,month,sold\\nhill,tea,Jan,8\\nhill,soup,Jan,4")
+        >>> grown = model.project(dtn.read("new.csv", value="sold"), "shop")
+        >>> grown.similar({"shop": "hill"}, top=1)[0][0]
+        {'shop': 'south'}
         """
         from dtn.fitting.projection import project
 

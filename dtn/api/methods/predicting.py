@@ -14,6 +14,11 @@ class Predicting(ModelBase):
 
         An unknown label is refused; with `unknown="empty"` its value is NaN.
         Every process makes this call, and may pass different coordinates.
+
+        >>> model.predict({"shop": ["north", "south"], "item": "tea", "month": "Jan"}).round(2)
+        array([4., 6.])
+        >>> model.predict([[0, 0, 1]]).round(2)  # beach, ice, Jul
+        array([6.])
         """
         with self._threads():
             return labelled.predict(self.factorization, coords, unknown)
@@ -23,6 +28,10 @@ class Predicting(ModelBase):
 
         Labels at which the tensor `seen` has an entry for the query are left out.
         Every process makes this call.
+
+        >>> best = model.recommend({"shop": "beach", "month": "Jul"}, "item", top=2)
+        >>> [(key["item"], round(value, 2)) for key, value in best]
+        [('ice', 6.0), ('tea', 3.0)]
         """
         from dtn.analysis.recommendations import recommend
 

@@ -15,25 +15,39 @@ class Reporting(ModelBase):
     def report(
         self, path: PathLike, *, title: str = "dtn report", components: int = 50, top: int = 8
     ) -> None:
-        """Write one HTML page on the run and the components. Every process makes this call."""
+        """Write one HTML page on the run and the components. Every process makes this call.
+
+        >>> model.report("sales.html", title="Sales by season")
+        >>> "Sales by season" in Path("sales.html").read_text("utf-8")
+        True
+        """
         from dtn.analysis.report import write_report
 
         write_report(self.factorization, self.rank, path, title, components, top)
 
     def plot_convergence(self) -> "Plot":
-        """A Matplotlib figure of the fit by sweep."""
+        """A Matplotlib figure of the fit by sweep.
+
+        >>> model.plot_convergence().savefig("fit.svg")
+        """
         from dtn.analysis import plots
 
         return plots.convergence(self.run)
 
     def plot_phases(self) -> "Plot":
-        """A Matplotlib figure of the run's seconds by phase."""
+        """A Matplotlib figure of the run's seconds by phase.
+
+        >>> model.plot_phases().savefig("phases.svg")
+        """
         from dtn.analysis import plots
 
         return plots.phases(self.run)
 
     def plot_component(self, component: int, top: int = 10) -> "Plot":
-        """A Matplotlib figure of one component, counted from 0. Every process makes this call."""
+        """A Matplotlib figure of one component, counted from 0. Every process makes this call.
+
+        >>> model.plot_component(0, top=3).savefig("component.svg")
+        """
         from dtn.analysis import components, plots
 
         if component < 0 or not (
