@@ -1,6 +1,5 @@
 """Writing a tensor in the format that a file's name asks for. Every process makes every call."""
 
-import io
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from dtn.io.sinks import ROWS, Sink, sink_at, uncompressed
 from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike, check_output, on_first_process
+from dtn.storage.dense import npy_header, values_of, write_npy
 from dtn.tensors.axes import Axis
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.labels import NumberedLabels
@@ -87,18 +87,8 @@ def _splatt(x: Stored, sink: Sink) -> None:
     sink.array(x.values, np.float64)
 
 
-def _npy_header(shape: tuple[int, ...], dtype: Any) -> bytes:
-    header, facts = io.BytesIO(), {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, facts)
-    return header.getvalue()
-
-
-def _npy(x: Stored, sink: Sink) -> None:
-    if isinstance(x, SparseTensor):
-        x = DenseTensor.from_whole(x.to_dense(), x.axes, x.group)
-    sink.once(_npy_header(x.shape, x.stored_type()))
-    for values in x.streamed("C"):
-        sink.once(values.tobytes())
+def _dense(x: Stored) -> DenseTensor:
+    return DenseTensor.from_whole(x.to_dense(), x.axes, x.group) if isinstance(x, SparseTensor) else x
 
 
 @contextmanager
@@ -119,18 +109,20 @@ def _npz(x: Stored, sink: Sink) -> None:
 
         if isinstance(x, DenseTensor):
             with member("tensor") as part:
-                _npy(x, part)
+                part.once(npy_header(x.shape, x.stored_type()))
+                for values in x.streamed("C"):
+                    part.once(values.tobytes())
             return
         x = _entries(x)
         for name, value in {"format": "coo", "shape": x.shape, "fill_value": 0.0, "_is_array": True}.items():
             with member(name) as part:
-                part.once(_npy_header((array := np.asarray(value)).shape, array.dtype) + array.tobytes())
+                part.once(npy_header((array := np.asarray(value)).shape, array.dtype) + array.tobytes())
         for name, rows, shape, dtype in (
             ("coords", x.columns, (len(x.shape), x.nnz), np.int64),
             ("data", [x.values], (x.nnz,), np.float64),
         ):
             with member(name) as part:
-                part.once(_npy_header(shape, dtype))
+                part.once(npy_header(shape, dtype))
                 for row in rows:
                     part.array(row, dtype)
 
@@ -187,7 +179,6 @@ _PLAIN: dict[str, tuple[Callable[[Stored, Sink], None], int]] = {
     ".mtx": (_matrix_market, 1),
     ".bin": (_splatt, 1),
     ".mat": (_matlab, 1),
-    ".npy": (_npy, 0),
     ".npz": (_npz, 0),
 }
 _TEXT, _TABLES, _NATIVE = (".tns", ".txt", ".mtx"), (".csv", ".tsv", ".parquet"), (".h5", ".hdf5")
@@ -195,7 +186,7 @@ _TEXT, _TABLES, _NATIVE = (".tns", ".txt", ".mtx"), (".csv", ".tsv", ".parquet")
 
 def suffix_of(path: Path) -> str:
     """The suffix that names the format, which must be one that tensors are written in."""
-    suffix, suffixes = uncompressed(path).suffix.lower(), (*_NATIVE, *_PLAIN, *_TABLES)
+    suffix, suffixes = uncompressed(path).suffix.lower(), (*_NATIVE, *_PLAIN, ".npy", *_TABLES)
     if suffix not in (_TEXT if uncompressed(path) != path else suffixes):
         raise InputError(
             f"cannot write a tensor to {path}: the name must end in {', '.join(suffixes)}; "
@@ -231,6 +222,10 @@ def write(x: Any, path: PathLike, *, comm: Any = None) -> None:
         write_tensor(x, path)
     elif suffix in _TABLES:
         _table(x, path)
+    elif suffix == ".npy":
+        x = _dense(x)
+        with labels_beside(path, x.axes, x.group, 0, True):
+            write_npy(path, x.shape, x.stored_type(), x.group, values_of(x))
     else:
         writer, first = _PLAIN[suffix]
         is_coordinates = suffix == ".tns" or (suffix == ".txt" and isinstance(x, SparseTensor))

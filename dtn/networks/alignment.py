@@ -17,7 +17,8 @@ from dtn.tensors.labels import NumberedLabels, TextLabels
 _LABELS_AT_ONCE = 1 << 21  # over all processes
 
 
-def _share(core: Core, group: Group) -> Core:
+def own_range(core: Core, group: Group) -> Core:
+    """This process's even share of a core that is whole on every process."""
     if core.positions is None:
         return core
     count, mine = len(core.positions), group.share(len(core.positions))
@@ -33,7 +34,7 @@ def on_group(model: Factorization, group: Group) -> Factorization:
     model = model.gather()
     if group.size == 1:
         return model
-    shared = replace(model, cores=[_share(core, group) for core in model.cores], group=group)
+    shared = replace(model, cores=[own_range(core, group) for core in model.cores], group=group)
     shared.summaries = model.summaries
     return shared
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +12,10 @@ from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.parallel.routing import Route, part_of
+from dtn.storage.checked import CheckedArray
 from dtn.storage.hdf5 import Reader, Writer, expect
 from dtn.tensors.axes import Axis
-from dtn.tensors.labels import Labels, NumberedLabels, TextLabels
+from dtn.tensors.labels import Labels, NumberedLabels, TextLabels, decoded
 
 
 def _hashes(data: Array, offsets: Array) -> Array:
@@ -32,8 +34,24 @@ class IndexedLabels(TextLabels):
     """
 
     def __init__(self, data: Array, offsets: Array, hashes: Array, hashed: Array) -> None:
-        super().__init__(data, offsets, local())
+        self.group, self.starts = local(), np.array([0, len(hashes)])
+        self._data, self._offsets = data, offsets
         self.hashes, self.hashed = hashes, hashed
+
+    # Whoever takes all the labels gets plain arrays, checked whole.
+    @cached_property
+    def data(self) -> Array:  # type: ignore[override]
+        return np.asarray(self._data)
+
+    @cached_property
+    def offsets(self) -> Array:  # type: ignore[override]
+        return np.asarray(self._offsets)
+
+    def texts(self, positions: Array) -> list[str]:
+        rows = positions.astype(np.int64)
+        starts, stops = self._offsets[rows], self._offsets[rows + 1]
+        data = self._data.spans(starts, stops) if isinstance(self._data, CheckedArray) else self._data
+        return decoded(data, starts, stops)
 
     def _rows(self, texts: list[str]) -> Array:
         wanted = np.array([zlib.crc32(text.encode(errors="surrogatepass")) for text in texts], np.uint32)
@@ -71,7 +89,9 @@ def _write_labels(node: Writer, axis: Axis) -> None:
     positions = np.arange(len(hashes)) + group.counts(len(hashes))[: group.process].sum()
     route = Route(group, part_of(hashes.astype(np.uint64) << np.uint64(32), group.size))
     hashes, positions = route.send(hashes), route.send(positions)
-    order = np.argsort(hashes, kind="stable")
+    # Sorting hash and place as one number is several times quicker than a stable argsort.
+    order = np.sort(hashes.astype(np.uint64) << np.uint64(32) | np.arange(len(hashes), dtype=np.uint64))
+    order = order.astype(np.uint32)
     node.rows("hashes", hashes[order])
     node.rows("hashed", positions[order])
 
@@ -88,8 +108,8 @@ def write_axes(parent: Writer, axes: Sequence[Axis]) -> None:
 
 
 def _read_labels(node: Reader, size: int) -> Labels:
-    data, offsets = node.array("text"), node.array("offsets")
-    hashes, hashed = node.array("hashes", probed=True), node.array("hashed", probed=True)
+    data, offsets = node.lazy_array("text"), node.lazy_array("offsets")
+    hashes, hashed = node.lazy_array("hashes", probed=True), node.lazy_array("hashed", probed=True)
     expect(offsets.shape == (size + 1,) and hashes.shape == hashed.shape == (size,), "labels are missing")
     expect(data.shape == (offsets[-1],), "the labels' text is cut short")
     return IndexedLabels(data, offsets, hashes, hashed)

@@ -1,13 +1,14 @@
-"""The HDF5 container: arrays and JSON records in groups, written by process 0 and read by memory maps."""
+"""The HDF5 container: arrays and JSON records in groups. docs/model-file.md gives the layout.
 
-import io
+Process 0 lays the file out, and every process writes its own range of each array. Reading maps the file.
+"""
+
 import json
 import math
 import mmap
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,56 +17,35 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.parallel import threads
 from dtn.parallel.group import Group
-from dtn.storage.atomic import PathLike, on_first_process, replacing
+from dtn.parallel.launch import local
+from dtn.storage import shared_file
+from dtn.storage.atomic import PathLike
+from dtn.storage.checked import Blocks, CheckedArray
 from dtn.storage.records import plain
+from dtn.storage.shared_file import SharedFile, raw_bytes
 
-FORMAT_VERSION = 1
-CHUNK_BYTES = 1 << 23  # of one message to process 0
+FORMAT_VERSION = 2
 SMALL_BYTES = 1 << 22  # an array up to this size is read and checked when the file is opened
 
 # What h5py, json and NumPy raise on bytes that are not as they were written.
 _DAMAGE = (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError, OverflowError)
 
 
-class _Sink(io.FileIO):
-    """A file that keeps a failed write to itself, because HDF5 can crash when it closes after one."""
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        whole = rest = memoryview(data).cast("B")
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error.with_traceback(None)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = self.failure or error.with_traceback(None)
-            return 0
-
-    def check(self) -> None:
-        if self.failure:
-            raise self.failure
-
-
-def _bytes(array: Array) -> Any:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+def _table_name(name: str) -> str:
+    return f"{name}.crc32"
 
 
 @dataclass(frozen=True)
 class Writer:
     """One group of a file that is being written. Every process makes every call."""
 
-    group: Group
-    node: Any = None  # this and the sink are on process 0 only
-    sink: Any = None
+    file: SharedFile
+    node: Any  # None except on process 0
+
+    @property
+    def group(self) -> Group:
+        return self.file.group
 
     def child(self, name: str) -> "Writer":
         return self if self.node is None else replace(self, node=self.node.require_group(name))
@@ -81,67 +61,61 @@ class Writer:
 
     def rows(self, name: str, rows: Array) -> None:
         """Every process's rows, in process order."""
-        spans = threads.spans(len(rows), CHUNK_BYTES // max(1, rows[:1].nbytes))
-        shape = (self.group.sum(len(rows)), *rows.shape[1:])
-        self.stream(name, shape, rows.dtype, (rows[span] for span in spans))
+        counts = self.group.counts(len(rows))
+        dtype, *row_shape = self.group.broadcast((rows.dtype, *rows.shape[1:]))
+        lengths = counts * dtype.itemsize * math.prod(row_shape)
+        parts = int(lengths.max()) // shared_file.CHUNK_BYTES + 1
+        spans = (slice(len(rows) * k // parts, len(rows) * (k + 1) // parts) for k in range(parts))
+        chunks = (rows[span].astype(dtype, copy=False) for span in spans)
+        self.runs(name, (int(counts.sum()), *row_shape), dtype, lengths, chunks)
 
-    def stream(self, name: str, shape: Sequence[int], dtype: Any, chunks: Iterable[Array]) -> None:
-        """An array from every process's chunks of rows, which are made one at a time."""
-        dataset = self._dataset(name, shape, dtype)
-        filled = checksum = 0
-
-        def append(chunk: Array) -> None:
-            nonlocal filled, checksum
-            chunk = np.ascontiguousarray(chunk, dataset.dtype)
-            dataset[filled : filled + len(chunk)] = chunk
-            filled, checksum = filled + len(chunk), zlib.crc32(_bytes(chunk), checksum)
-            self.sink.check()
-
-        self.group.funnel((chunk for chunk in chunks if chunk.size), append)
-        if dataset is not None:
-            dataset.attrs["crc32"] = np.uint32(checksum)
-
-    def blocks(
-        self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[tuple[Sequence[int], Array]]
+    def runs(
+        self, name: str, shape: Sequence[int], dtype: Any, lengths: Array, chunks: Iterable[Array]
     ) -> None:
-        """An array from every process's (offset, block) pairs, which tile it. It gets no checksum."""
-        dataset = self._dataset(name, shape, dtype)
+        """An array of which each process has one run in C order, as `SharedFile.write` takes them."""
+        dataset = None if self.node is None else self._set_aside(name, shape, dtype)
+        offset = self.group.broadcast(None if dataset is None else dataset.id.get_offset())
+        checksums = self.file.write(offset or 0, lengths, chunks)
+        if dataset is not None:
+            dataset.attrs["crc32"] = np.uint32(checksums.rest)
+        if lengths.sum() >= shared_file.BLOCK_BYTES:
+            self.rows(_table_name(name), checksums.blocks)
 
-        def place(pair: tuple[Sequence[int], Array]) -> None:
-            offset, block = pair
-            dataset[tuple(slice(at, at + n) for at, n in zip(offset, block.shape, strict=True))] = block
-            self.sink.check()
+    def _set_aside(self, name: str, shape: Sequence[int], dtype: Any) -> Any:
+        """A data set that has its place in the file, and nothing written there yet."""
+        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+        return self.node.create_dataset(name, tuple(shape), dtype, dcpl=creation)
 
-        self.group.funnel((pair for pair in blocks if pair[1].size), place)
 
-    def _dataset(self, name: str, shape: Sequence[int], dtype: Any) -> Any:
-        return None if self.node is None else self.node.create_dataset(name, tuple(shape), dtype)
+def _create(file: Any, content: str) -> Any:
+    block = shared_file.BLOCK_BYTES
+    # From version 1.8 on, HDF5's own structures have checksums.
+    root = h5py.File(file, "w", libver=("v108", "v108"), alignment_threshold=block, alignment_interval=block)
+    root.attrs["format"] = np.bytes_(f"dtn {content}")
+    root.attrs["format_version"] = FORMAT_VERSION
+    root.attrs["block_bytes"] = block
+    return root
 
 
 @contextmanager
 def writing(path: PathLike, group: Group, content: str) -> Iterator[Writer]:
     """The root of a new file that holds a `content`, such as "model". Every process makes this call."""
-    with on_first_process(group) as stack:
-        root = Writer(group)
-        with group.agreed():
-            if group.process == 0:
-                sink = stack.enter_context(_Sink(stack.enter_context(replacing(path)), "r+"))
-                stack.callback(sink.check)
-                # From version 1.8 on, HDF5's own structures have checksums.
-                file = h5py.File(sink, "w", libver=("v108", "v108"), alignment_interval=64)
-                root = Writer(group, stack.enter_context(file), sink)
-                file.attrs["format"] = np.bytes_(f"dtn {content}")
-                file.attrs["format_version"] = FORMAT_VERSION
-        yield root
+    with shared_file.shared_file(path, group) as file, ExitStack() as stack:
+        yield Writer(file, None if group.process else stack.enter_context(_create(file.file, content)))
 
 
 @dataclass(frozen=True)
 class Reader:
     """One group of an open file. Its arrays outlive the file's closing. No call is collective."""
 
+    path: PathLike
     node: Any
     mapped: mmap.mmap
+    block_bytes: int
     verify: bool
+    checkers: Group
 
     def __contains__(self, name: str) -> bool:
         return name in self.node
@@ -149,27 +123,51 @@ class Reader:
     def child(self, name: str) -> "Reader":
         return replace(self, node=self.node[name])
 
+    def among(self, group: Group) -> "Reader":
+        """For processes that all read the same arrays, inside one `group.agreed()`.
+
+        Each checks its share of every array at once, because damage that one process met later on could not
+        be raised on the others.
+        """
+        return self if group.size == 1 else replace(self, verify=True, checkers=group)
+
     def record(self, name: str = "record", **options: Any) -> Any:
         return json.loads(self.array(name)[0], **options)
 
-    def array(self, name: str, probed: bool = False) -> Array:
-        """A small array, checked, in memory; or a large one, read-only, that is read as it is used.
+    def array(self, name: str) -> Array:
+        """A checked array: in memory if it is small, and else read-only in the mapped file."""
+        return replace(self, verify=True).lazy_array(name)
+
+    def lazy_array(self, name: str, probed: bool = False) -> Any:
+        """The same, but a large array is a `CheckedArray`, which is read and checked only as it is used.
 
         If it is only `probed` here and there, the system is told not to read ahead in it.
         """
         dataset = self.node[name]
-        expect(dataset.dtype.kind in "biufS", f"{dataset.name} has the type {dataset.dtype}")
-        if not (count := math.prod(dataset.shape)):
-            return np.zeros(dataset.shape, dataset.dtype)
+        array = self._unchecked(dataset)
+        small = array.nbytes <= SMALL_BYTES
+        if (checksum := dataset.attrs.get("crc32")) is not None:  # a dense tensor of version 1 has none
+            table = (
+                self._unchecked(self.node[_table_name(name)]) if _table_name(name) in self else np.zeros(0)
+            )
+            fault = f"{self.path} is damaged: {dataset.name} fails its checksum"
+            blocks = Blocks(raw_bytes(array), self.block_bytes, table, checksum, fault)
+            if not small and not self.verify:
+                if probed and len(table):
+                    offset = dataset.id.get_offset()
+                    self.mapped.madvise(mmap.MADV_RANDOM, offset - offset % mmap.PAGESIZE, array.nbytes)
+                return CheckedArray(array, blocks)
+            blocks.check_range((local() if small else self.checkers).share(len(blocks)))
+        return array.copy() if small else array
+
+    def _unchecked(self, dataset: Any) -> Array:
+        shape, dtype = dataset.shape, dataset.dtype
+        expect(dtype.kind in "biufS", f"{dataset.name} has the type {dtype}")
+        if not (count := math.prod(shape)):
+            return np.zeros(shape, dtype)
         offset = dataset.id.get_offset()
         expect(offset is not None, f"{dataset.name} is not stored in one piece")
-        array = np.frombuffer(self.mapped, dataset.dtype, count, offset).reshape(dataset.shape)
-        small = array.nbytes <= SMALL_BYTES
-        if (small or self.verify) and "crc32" in dataset.attrs:
-            expect(zlib.crc32(_bytes(array)) == dataset.attrs["crc32"], f"{dataset.name} fails its checksum")
-        if probed and not small:
-            self.mapped.madvise(mmap.MADV_RANDOM, offset - offset % mmap.PAGESIZE, array.nbytes)
-        return array.copy() if small else array
+        return np.frombuffer(self.mapped, dtype, count, offset).reshape(shape)
 
 
 def expect(condition: Any, fault: str) -> None:
@@ -196,7 +194,7 @@ def content_of(path: PathLike) -> str | None:
 def reading(path: PathLike, content: str, verify: bool = False) -> Iterator[Reader]:
     """The root of a file that must hold a `content`. Not collective: put it inside `group.agreed()`.
 
-    Any fault in the block is reported as damage. `verify` checks the large arrays too, by reading them.
+    Any fault in the block is reported as damage. `verify` checks lazy arrays at once too.
     """
     if not os.path.isfile(path):
         raise InputError(f"cannot read {path}: {'it is no file' if os.path.exists(path) else 'no such file'}")
@@ -212,7 +210,8 @@ def reading(path: PathLike, content: str, verify: bool = False) -> Iterator[Read
                     f"{path} has format version {version}, which is newer than this dtn reads "
                     f"({FORMAT_VERSION}); upgrade dtn"
                 )
-            yield Reader(file, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ), verify)
+            mapped = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
+            yield Reader(path, file, mapped, int(file.attrs.get("block_bytes", 1)), verify, local())
     except InputError:
         raise
     except PermissionError as error:

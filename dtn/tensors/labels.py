@@ -47,6 +47,13 @@ class NumberedLabels(Labels):
         return self
 
 
+def decoded(data: Array, starts: Array, stops: Array) -> list[str]:
+    raw = data.data
+    return [
+        str(raw[start:stop], "utf-8") for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+    ]
+
+
 class TextLabels(Labels):
     """Distinct texts, of which each process holds a consecutive block, in process order.
 
@@ -82,11 +89,10 @@ class TextLabels(Labels):
         return pa.LargeStringArray.from_buffers(len(self.offsets) - 1, *buffers)
 
     def texts(self, positions: Array) -> list[str]:
-        group, raw = self.group, self.data.data
+        group = self.group
         route = Route(group, np.searchsorted(self.starts[1:-1], positions, "right"))
         rows = route.send(positions.astype(np.int64)) - self.starts[group.process]
-        ends = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
-        found = np.array([str(raw[start:stop], "utf-8") for start, stop in ends], object)
+        found = np.array(decoded(self.data, self.offsets[rows], self.offsets[rows + 1]), object)
         if route.order is None:
             return found.tolist()
         answers = group.exchange_objects(np.split(found, np.cumsum(route.arriving)[:-1]))

@@ -17,7 +17,7 @@ import dtn
 from dtn.api.models import wrap
 from dtn.networks.factorization import Record
 from dtn.similarity.summaries import summarise
-from dtn.storage import hdf5
+from dtn.storage import hdf5, shared_file
 from dtn.storage.atomic import check_output
 from dtn.storage.factorizations import read_factorization, write_factorization
 
@@ -33,7 +33,8 @@ def wide_model(rows, seed=0):
 @pytest.mark.mpi
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_saved_model_comes_back_whole(kind, group, shared_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "CHUNK_BYTES", 40)
+    monkeypatch.setattr(shared_file, "CHUNK_BYTES", 40)
+    monkeypatch.setattr(shared_file, "BLOCK_BYTES", 16)
     local, dense = small_model(kind)
     model = spread(local, group)
     model.factorization.axes = labelled(dtn.DenseTensor(dense)).axes
@@ -149,8 +150,8 @@ def test_verify_checks_the_large_arrays_too(tmp_path, monkeypatch):
 def test_other_files_are_refused_by_name(tmp_path):
     small_model("cp")[0].save(tmp_path / "new.h5")
     with h5py.File(tmp_path / "new.h5", "r+") as file, h5py.File(tmp_path / "other.h5", "w"):
-        file.attrs["format_version"] = 2
-    for name, fault in {"new": "format version 2.*newer", "other": "no dtn model", "none": "no such"}.items():
+        file.attrs["format_version"] = 3
+    for name, fault in {"new": "format version 3.*newer", "other": "no dtn model", "none": "no such"}.items():
         with pytest.raises(dtn.InputError, match=f"{name}.h5.*{fault}"):
             dtn.load(tmp_path / f"{name}.h5")
 

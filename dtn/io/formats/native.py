@@ -13,6 +13,7 @@ from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike
 from dtn.storage.axes import read_axes, write_axes
+from dtn.storage.dense import own_run, values_of
 from dtn.storage.hdf5 import expect, reading, writing
 from dtn.tensors.axes import Axis, plain_axes
 from dtn.tensors.dense import DenseTensor
@@ -20,12 +21,6 @@ from dtn.tensors.entries import position_type
 from dtn.tensors.ordering import ascends, sorting_order, take
 from dtn.tensors.ranges import in_ranges
 from dtn.tensors.sparse import SparseTensor
-
-
-def _sums(arrays: dict[str, Array], group: Group) -> dict[str, int]:
-    """The sum of each array's words, modulo 2^64: a checksum that processes can add up from any slices."""
-    mine = [array.view(f"u{array.itemsize}").sum(dtype=np.uint64) for array in arrays.values()]
-    return dict(zip(arrays, group.sum(np.array(mine, np.uint64)).tolist(), strict=True))
 
 
 def write_tensor(x: SparseTensor | DenseTensor, path: PathLike, origin: object = None) -> None:
@@ -39,7 +34,8 @@ def write_tensor(x: SparseTensor | DenseTensor, path: PathLike, origin: object =
             root.record(origin, "origin")
         if isinstance(x, DenseTensor):
             root.record({"layout": "dense"})
-            root.blocks("values", x.shape, x.stored_type(), x.slabs(dtype=None))
+            dtype = x.stored_type()
+            root.runs("values", x.shape, dtype, *own_run(x.shape, dtype, x.group, values_of(x)))
             return
         if origin is None:
             x = in_ranges(x)
@@ -48,7 +44,7 @@ def write_tensor(x: SparseTensor | DenseTensor, path: PathLike, origin: object =
         arrays = {f"positions/{mode}": column for mode, column in enumerate(x.columns)} | {"values": x.values}
         if x.observed is not None:
             arrays["observed"] = x.observed
-        root.record({"layout": "sparse", "repeats": x.repeats, "sums": _sums(arrays, x.group)})
+        root.record({"layout": "sparse", "repeats": x.repeats})
         for name, array in arrays.items():
             root.rows(name, array)
 
@@ -59,13 +55,10 @@ class _Range:
 
     path: Path
     arrays: dict[str, Array]
-    sums: dict[str, int]
     merged: int
     axes: Sequence[Axis]
 
     def tensor(self, group: Group, repeats: str | None) -> SparseTensor:
-        if _sums(self.arrays, group) != self.sums:
-            raise InputError(f"{self.path} is damaged: its entries fail their checksum")
         columns = [self.arrays[f"positions/{mode}"] for mode in range(len(self.axes))]
         x = SparseTensor.from_sorted(columns, self.arrays["values"], self.axes, group)
         x.repeats, x.observed = self.merged, self.arrays.get("observed")
@@ -78,10 +71,13 @@ class _Range:
 
 def read(path: Path, name: str | None, group: Group) -> Part:
     with reading(path, "tensor") as root:
-        axes, facts, values = read_axes(root), root.record(), root.array("values")
+        axes, facts, values = read_axes(root.among(group)), root.record(), root.lazy_array("values")
         shape = tuple(axis.size for axis in plain_axes([axis.size for axis in axes]))
         if facts["layout"] == "dense":
             expect(values.shape == shape, f"its values have the shape {values.shape}, not {shape}")
+            # A sampled fit reads little of a tensor that is too large for memory, and checks only that.
+            if 2 * values.nbytes < group.size * memory.allowance(group):
+                values = root.among(group).array("values")
             part = own_block(values, group)
             part.axes = axes
             return part
@@ -92,7 +88,7 @@ def read(path: Path, name: str | None, group: Group) -> Part:
         memory.require(group, len(mine) * (8 + 4 * len(axes)), f"a tensor of {len(values):,} nonzeros")
         types = {f"positions/{mode}": position_type(size) for mode, size in enumerate(shape)}
         for key in (*types, "values", *["observed"] * ("observed" in root)):
-            array = root.array(key)
+            array = root.among(group).array(key)
             expect(
                 array.shape == values.shape[:1] and array.dtype == types.get(key, np.float64), f"{key} is bad"
             )
@@ -107,4 +103,4 @@ def read(path: Path, name: str | None, group: Group) -> Part:
                 column.min(initial=0) >= 0 and column.max(initial=0) < size, "an entry is outside its shape"
             )
         expect(ascends(columns), "its entries are out of order")
-        return _Range(path, arrays, facts["sums"], facts["repeats"], axes)
+        return _Range(path, arrays, facts["repeats"], axes)
