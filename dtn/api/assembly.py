@@ -14,7 +14,7 @@ from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network
 from dtn.parallel.launch import local
-from dtn.tensors.axes import Axis, plain_axes
+from dtn.tensors.axes import MAX_MODEL_ORDER, Axis, plain_axes
 from dtn.tensors.labels import TextLabels
 
 Names = Sequence[str] | None
@@ -46,7 +46,7 @@ def _labelled(axis: Axis, labels: Sequence[Any] | None) -> Axis:
 
 
 def _axes(shape: Sequence[int], modes: Names, labels: GivenLabels) -> tuple[Axis, ...]:
-    axes = plain_axes(shape)
+    axes = plain_axes(shape, most=MAX_MODEL_ORDER)
     names = [axis.name for axis in axes]
     if modes is None and isinstance(labels, Mapping) and not set(labels) <= set(names):
         modes = list(labels)

@@ -19,14 +19,14 @@ from dtn.networks.factorization import Factorization
 from dtn.networks.network import named_terms, parse, pitf_columns
 from dtn.parallel.launch import group_of, local
 from dtn.storage.atomic import PathLike
-from dtn.tensors.axes import MAX_ORDER
+from dtn.tensors.axes import MAX_MODEL_ORDER
 
 
 def _numbered(what: str, arrays: Any) -> dict[str, Any]:
     """One array for each mode, keyed by its name in an error."""
     named = {f"{what} {number}": array for number, array in enumerate(arrays)}
-    if not 2 <= len(named) <= MAX_ORDER:
-        raise InputError(f"a model needs 2 to {MAX_ORDER} {what}s, one for each mode, not {len(named)}")
+    if not 2 <= len(named) <= MAX_MODEL_ORDER:
+        raise InputError(f"a model needs 2 to {MAX_MODEL_ORDER} {what}s, one for each mode, not {len(named)}")
     return named
 
 

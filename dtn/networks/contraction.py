@@ -4,8 +4,10 @@ An operand is (array, letters). Any character can be a letter, and a letter may 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from string import ascii_letters
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ Operand = tuple[Array, str]
 
 BATCH = "\u0a01"  # the letter that counts samples, entries or queries
 _BLOCK_FLOPS = 1 << 22  # below this, a product is not worth a second thread
+_MANY_OPERANDS = 24  # from here on, searching for an order can take longer than following it
 
 
 def primed(letters: str) -> str:
@@ -26,11 +29,11 @@ def primed(letters: str) -> str:
 
 
 def only(letters: Iterable[str], kept: Iterable[str]) -> str:
-    return "".join(letter for letter in letters if letter in set(kept))
+    return "".join(filter(set(kept).__contains__, letters))
 
 
 def without(letters: Iterable[str], dropped: Iterable[str]) -> str:
-    return "".join(letter for letter in letters if letter not in set(dropped))
+    return "".join(filterfalse(set(dropped).__contains__, letters))
 
 
 class Plan(NamedTuple):
@@ -41,9 +44,13 @@ class Plan(NamedTuple):
 
 def _follow(path: Iterable[Sequence[int]], terms: Sequence[str], output: str, sizes: dict[str, int]) -> Plan:
     live, steps, work, largest = [set(term) for term in terms], [], 0, 0
+    uses = Counter("".join(terms) + output)
     for first, second in map(sorted, path):
-        both = live.pop(second) | live.pop(first)
-        live.append(both & set(output).union(*live))
+        a, b = live.pop(second), live.pop(first)
+        both = a | b
+        for letter in a & b:
+            uses[letter] -= 1
+        live.append({letter for letter in both if uses[letter] > 1})
         steps.append((first, second, frozenset(live[-1])))
         work += math.prod(sizes[letter] for letter in both)
         largest = max(largest, math.prod(sizes[letter] for letter in live[-1]))
@@ -53,14 +60,18 @@ def _follow(path: Iterable[Sequence[int]], terms: Sequence[str], output: str, si
 @lru_cache(maxsize=4096)
 def _plan(terms: tuple[str, ...], output: str, sized: tuple[tuple[str, int], ...]) -> Plan:
     sizes, count = dict(sized), len(terms)
-    paths: list[Sequence[Sequence[int]]] = [[(0, 1 if k == count else k - 1) for k in range(count, 1, -1)]]
-    if count > 2:
-        from opt_einsum import paths as search
+    given = _follow([(0, 1 if k == count else k - 1) for k in range(count, 1, -1)], terms, output, sizes)
+    # Along a row of cores, no intermediate has more letters than one core and its mirror image.
+    along_a_row = count >= _MANY_OPERANDS and max(len(kept) for _, _, kept in given.steps) <= 4
+    if count <= 2 or along_a_row:
+        return given
+    from opt_einsum import paths as search
 
-        finder = search.optimal if count <= 4 else search.branch_1 if count <= 7 else search.greedy
-        paths.append(finder([frozenset(term) for term in terms], frozenset(output), sizes))  # type: ignore[operator]
-    plans = [_follow(path, terms, output, sizes) for path in paths if all(len(pair) == 2 for pair in path)]
-    return min(plans, key=lambda option: option.work + option.largest)
+    finder = search.optimal if count <= 4 else search.branch_1 if count <= 7 else search.greedy
+    path = finder([frozenset(term) for term in terms], frozenset(output), sizes)  # type: ignore[operator]
+    if any(len(pair) != 2 for pair in path):
+        return given
+    return min(given, _follow(path, terms, output, sizes), key=lambda option: option.work + option.largest)
 
 
 def plan(terms: Sequence[str], output: str, sizes: dict[str, int]) -> Plan:
@@ -77,8 +88,10 @@ def contract(operands: Sequence[Operand], output: str) -> Array:
     shape = [sizes.get(letter, 1) for letter in output]
     if 0 in sizes.values():
         return np.zeros(shape, operands[0][0].dtype)
-    trivial = [letter for letter, size in sizes.items() if size == 1]
-    live = [(array.squeeze(), without(term, trivial)) for array, term in operands] or [(np.ones(()), "")]
+    trivial = {letter for letter, size in sizes.items() if size == 1}
+    live = [(array.squeeze(), without(term, trivial.intersection(term))) for array, term in operands] or [
+        (np.ones(()), "")
+    ]
     output = without(only(output, sizes), trivial)
     for first, second, kept in plan([term for _, term in live], output, sizes).steps:
         b, a = live.pop(second), live.pop(first)

@@ -20,20 +20,22 @@ from dtn.parallel import threads
 
 def connected_parts(network: Network, cores: list[int]) -> list[list[int]]:
     """The cores in groups that no bond joins, each in an order that grows along its bonds."""
-    left, parts = list(cores), []
+    left, parts = {core: place for place, core in enumerate(cores)}, []
+    unfollowed = {bond: network.holders[bond] for bond, rank in network.ranks.items() if rank > 1}
     while left:
-        part = [left.pop(0)]
+        part = [next(iter(left))]
+        del left[part[0]]
         for core in part:
-            bonds = [bond for bond in network.bonds(core) if network.ranks[bond] > 1]
-            joined = [other for other in left if only(network.bonds(other), bonds)]
-            part += joined
-            left = [other for other in left if other not in joined]
+            joined = {other for bond in network.bonds(core) for other in unfollowed.pop(bond, ())}
+            part += sorted(filter(left.__contains__, joined), key=left.pop)
         parts.append(part)
     return parts
 
 
 def cores_around(network: Network, core: int) -> list[int]:
-    """The other cores, those that share a bond with this one first."""
+    """The other cores, those that share a bond with this one first. A long row is walked in order."""
+    if network.is_long_row:
+        return [*range(core + 1, len(network.terms)), *range(core)]
     others = [other for other in range(len(network.terms)) if other != core]
     return sorted(others, key=lambda other: not only(network.bonds(other), network.bonds(core)))
 
@@ -80,7 +82,12 @@ class Design:
 
     @cached_property
     def gram_matrix(self) -> Array:
-        doubled = [operand for core in self.cores for operand in self.model.gram(core)]
+        model = self.model
+        absent = sorted(set(range(len(model.cores))).difference(self.cores))
+        if model.network.is_long_row and absent and absent[-1] - absent[0] == len(absent) - 1:
+            doubled = model.running_grams.outside(model.cores, range(absent[0], absent[-1] + 1), model.gram)
+        else:
+            doubled = [operand for core in self.cores for operand in model.gram(core)]
         return contract(doubled, self.bonds + primed(self.bonds)).reshape(self.width, self.width)
 
     @cached_property

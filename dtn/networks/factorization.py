@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dtn.networks.contraction import BATCH, Operand, arranged, contract, plan, p
 from dtn.networks.core import BLOCK_ENTRIES, Core
 from dtn.networks.network import Network
 from dtn.networks.objective import FittedObjective
+from dtn.networks.running import RunningContraction
 from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
@@ -52,6 +54,12 @@ class Factorization(HasAxes):
             return [(values, bonds), (values, primed(bonds))]
         gram = self.cores[core].gram(self.group, self.network.width(core))
         return [(gram.reshape(self.network.bond_shape(bonds) * 2), bonds + primed(bonds))]
+
+    @cached_property
+    def running_grams(self) -> RunningContraction:
+        """For the links that `gram` gives."""
+        bonds = map(self.network.bonds, range(len(self.network.terms)))
+        return RunningContraction([letters + primed(letters) for letters in bonds])
 
     def norm(self) -> float:
         doubled = [operand for core in range(len(self.cores)) for operand in self.gram(core)]

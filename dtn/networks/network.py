@@ -2,15 +2,30 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from string import ascii_letters
 
 from dtn.errors import InputError
-from dtn.networks.contraction import only, without
+from dtn.networks.contraction import without
 
 NAMED_MODELS = ("cp", "tucker", "tt", "tr", "pitf")
 _LETTERS = ascii_letters + "αβγδεζηθικλμνξπρστυφχψω"
+# For networks of high order: the other Latin, Greek and Cyrillic letters.
+_MORE_LETTERS = without(filter(str.isalpha, map(chr, range(0xC0, 0x530))), _LETTERS)
+_ALL_LETTERS = frozenset(_LETTERS + _MORE_LETTERS)
+LONG = 12  # with fewer cores, a contraction is planned as a whole
+
+
+def cuts(terms: Sequence[str]) -> list[str]:
+    """Entry k has the letters that join the first k terms to the rest."""
+    last = {letter: k for k, term in enumerate(terms) for letter in term}
+    found = [""]
+    for k, term in enumerate(terms):
+        found.append("".join(letter for letter in dict.fromkeys(found[-1] + term) if last[letter] > k))
+    return found
 
 
 @dataclass(frozen=True)
@@ -25,19 +40,37 @@ class Network:
     def expression(self) -> str:
         return f"{','.join(self.terms)}->{self.output}"
 
+    @cached_property
+    def _layouts(self) -> list[tuple[list[int], str]]:
+        """Each core's data modes and bonds."""
+        numbers = {letter: mode for mode, letter in enumerate(self.output)}
+        return [
+            ([numbers[x] for x in term if x in numbers], "".join(x for x in term if x not in numbers))
+            for term in self.terms
+        ]
+
+    @cached_property
+    def holders(self) -> dict[str, list[int]]:
+        """The cores that each letter is on."""
+        found: dict[str, list[int]] = {}
+        for core, term in enumerate(self.terms):
+            for letter in term:
+                found.setdefault(letter, []).append(core)
+        return found
+
     def modes(self, core: int) -> list[int]:
         """The data modes on a core. Its rows are split over processes by the first."""
-        return [self.output.index(letter) for letter in only(self.terms[core], self.output)]
+        return list(self._layouts[core][0])
 
     def bonds(self, core: int) -> str:
-        return without(self.terms[core], self.output)
+        return self._layouts[core][1]
 
     def stored(self, core: int) -> str:
         """A core's letters in the order that it is stored: data modes, then bonds."""
-        return only(self.terms[core], self.output) + self.bonds(core)
+        return "".join(self.output[mode] for mode in self.modes(core)) + self.bonds(core)
 
     def core_of(self, mode: int) -> int:
-        return next(core for core, term in enumerate(self.terms) if self.output[mode] in term)
+        return self.holders[self.output[mode]][0]
 
     def bond_shape(self, bonds: str) -> tuple[int, ...]:
         return tuple(self.ranks[bond] for bond in bonds)
@@ -46,7 +79,12 @@ class Network:
         """The unknowns in one row of a core."""
         return math.prod(self.bond_shape(self.bonds(core)))
 
-    @property
+    @cached_property
+    def is_long_row(self) -> bool:
+        """Whether many cores follow one another with at most two bonds between, as in a train or a ring."""
+        return len(self.terms) >= LONG and max(map(len, cuts(self.terms))) <= 2
+
+    @cached_property
     def is_khatri_rao(self) -> bool:
         """Whether this is CP: one bond, on every core, and one data mode a core."""
         return len(self.ranks) == 1 and all(
@@ -65,7 +103,7 @@ def parse(expression: str) -> tuple[tuple[str, ...], str]:
     inputs, output = "".join(expression.split()).split("->")
     terms = tuple(inputs.split(","))
     for term in (*terms, output):
-        if not term or without(term, _LETTERS):
+        if not term or not _ALL_LETTERS.issuperset(term):
             raise malformed(f"each core and the output must be one or more letters, not {term!r}")
         if len(set(term)) < len(term):
             raise malformed(f"{term!r} repeats a letter")
@@ -86,8 +124,8 @@ def named_terms(model: str, order: int) -> tuple[tuple[str, ...], str, str]:
 
     A train is a ring whose last bond has rank 1. PITF is CP with some columns held at one.
     """
-    output = (_LETTERS[8:] + _LETTERS[:8])[:order]
-    bonds = without(_LETTERS, output)[:order]
+    output = (_LETTERS[8:] + _LETTERS[:8] + _MORE_LETTERS)[:order]
+    bonds = without(_LETTERS + _MORE_LETTERS, output)[:order]
     if model in ("cp", "pitf"):
         return tuple(mode + bonds[0] for mode in output), output, bonds[0]
     if model == "tucker":

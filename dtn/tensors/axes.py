@@ -10,7 +10,8 @@ from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.labels import Labels, NumberedLabels
 
-MAX_ORDER = 32
+MAX_ORDER = 32  # of a tensor whose entries are stored
+MAX_MODEL_ORDER = 400  # of a model, and of a function
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,10 @@ class Axis:
     binning: str | None = None  # how timestamps became labels, as in `time:1h`
 
 
-def plain_axes(shape: Sequence[int], first: int = 0) -> tuple[Axis, ...]:
+def plain_axes(shape: Sequence[int], first: int = 0, most: int = MAX_ORDER) -> tuple[Axis, ...]:
     """Modes named mode1, mode2, ..., whose labels count from `first`."""
-    if not 2 <= len(shape) <= MAX_ORDER:
-        raise InputError(f"a tensor must have 2 to {MAX_ORDER} modes, not {len(shape)}")
+    if not 2 <= len(shape) <= most:
+        raise InputError(f"a tensor must have 2 to {most} modes, not {len(shape)}")
     if not all(isinstance(size, int | np.integer) and 0 < size <= 2**63 - 1 for size in shape):
         raise InputError(f"sizes must be whole numbers from 1 to 2^63 - 1, not {tuple(shape)}")
     sizes = [int(size) for size in shape]

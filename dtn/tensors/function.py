@@ -10,7 +10,7 @@ from dtn.arrays import Array, real_array
 from dtn.errors import InputError
 from dtn.parallel import memory
 from dtn.parallel.launch import group_of
-from dtn.tensors.axes import HasAxes, plain_axes
+from dtn.tensors.axes import MAX_MODEL_ORDER, HasAxes, plain_axes
 from dtn.tensors.blocks import block_of, boxes
 from dtn.tensors.dense import DenseTensor
 
@@ -24,7 +24,7 @@ class FunctionTensor(HasAxes):
     read_seconds = 0.0
 
     def __init__(self, f: Callable[[Array], Any], shape: Sequence[int], *, comm: Any = None) -> None:
-        self.f, self.axes, self.group = f, plain_axes(shape), group_of(comm)
+        self.f, self.axes, self.group = f, plain_axes(shape, most=MAX_MODEL_ORDER), group_of(comm)
 
     @property
     def nnz(self) -> int:

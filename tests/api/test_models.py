@@ -75,7 +75,7 @@ def test_a_model_shares_no_memory_with_its_user():
     [
         (lambda: dtn.CP(None, [ONES, np.ones((3, 4))]), "axis 1 of factor 1 has size 4.*factor 0, of size 2"),
         (lambda: dtn.CP([1], [ONES, ONES]), "the weights has size 1"),
-        (lambda: dtn.CP(None, [ONES]), "2 to 32 factors"),
+        (lambda: dtn.CP(None, [ONES]), "2 to 400 factors"),
         (lambda: dtn.CP(None, [ONES, ONES * 1j]), "not complex"),
         (lambda: dtn.CP([1, np.inf], [ONES, ONES]), r"inf at \(1,\)"),
         (lambda: dtn.CP(None, [ONES, ONES], modes=["a", "a"]), "distinct names"),
