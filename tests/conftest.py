@@ -12,6 +12,20 @@ from dtn.parallel import launch
 settings.register_profile("dtn", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("dtn")
 
+# These packages split data between processes, so a grid of 2 x 2 or an even count can take other paths.
+SPLITTING = {"parallel", "tensors", "io", "storage", "layouts", "sampling", "similarity"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Choose the MPI tests that run on 2 and 4 processes, besides 1 and 3."""
+    for item in items:
+        if mpi := item.get_closest_marker("mpi"):
+            if item.path.parent.name in SPLITTING or mpi.kwargs.get("min_size", 1) > 3:
+                item.add_marker(pytest.mark.every_count)
+        elif item.get_closest_marker("every_count"):
+            item.add_marker(pytest.mark.mpi)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):

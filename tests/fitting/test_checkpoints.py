@@ -48,7 +48,7 @@ def check_resumes(path, kind, sweep=6, **options):
     assert_same(resumed, dtn.fit(x, **options))
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 @pytest.mark.parametrize(
     ("kind", "options"),
     [("sparse", {"method": "leverage", "samples": 60}), ("dense", {"model": "tt", "method": "als"})],
@@ -83,7 +83,7 @@ def test_auto_resumes_among_its_sampled_sweeps(tmp_path, monkeypatch):
     check_resumes(tmp_path / "run", "sparse", sweep=3)
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 def test_it_resumes_on_other_processes(group, shared_path):
     options = {"rank": 3, "method": "als", "max_sweeps": 6, "tol": 0}
     alone, path = tensor(comm=launch.local()), shared_path / "run"
@@ -170,7 +170,7 @@ def test_a_signal_to_one_process_stops_all_at_the_same_sweep(group, number):
     assert dtn.fit(tensor(), 2, method="als", max_sweeps=2).run.stop == "max_sweeps"
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 def test_the_binary_copy_gives_each_process_its_own_entries_back(group, shared_path):
     table, options = shared_path / "log.csv", {"modes": ["a", "b", "c"]}
     if group.process == 0:

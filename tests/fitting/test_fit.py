@@ -16,7 +16,7 @@ def noisy(shape=(9, 14, 7), noise=0.1):
     return array + noise * array.std() * np.random.default_rng(5).normal(size=shape)
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 @pytest.mark.parametrize("model", RANKS)
 def test_als_gives_one_model_on_any_processes_and_from_any_kind_of_tensor(model):
     array = noisy()
@@ -80,7 +80,7 @@ def test_extrapolation_never_lowers_the_fit_that_it_reports_truly(model):
     assert np.all(np.diff(fits) > -1e-12)
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 @pytest.mark.parametrize("sweeps", [4, 60])
 def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     """The costs are set as if the tensor were large."""

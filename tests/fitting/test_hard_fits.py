@@ -75,7 +75,7 @@ def test_empty_slices_get_zero_rows():
         assert np.flatnonzero(factor.any(axis=1)).tolist() == [0, 4]
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 @pytest.mark.parametrize("model", ["cp", "tucker", "tt", "tr", "pitf"])
 def test_one_nonzero(model):
     assert dtn.fit(dtn.SparseTensor([[2, 1, 3]], [-7.0]), 2, model).run.fit == ONE

@@ -89,7 +89,7 @@ def test_any_network_is_completed_from_nearby(name):
     assert model.run.fit == pytest.approx(fit_over_known(model, seen), abs=1e-7)
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 @pytest.mark.parametrize("kind", ["cp", "tucker", "pitf"])
 def test_processes_and_rounds_do_not_change_the_model(kind, monkeypatch):
     from dtn.parallel.launch import local
