@@ -91,7 +91,6 @@ def public_names():
                 yield listed_as, member
 
 
-@pytest.mark.xfail(reason="the model classes have none yet")
 def test_every_public_name_has_an_example():
     assert [(name, member) for name, member in public_names() if not has_example(member)] == []
 

@@ -57,7 +57,13 @@ class _Unpacking(Model):
 
 
 class CP(_Unpacking, kind="cp"):
-    """A weighted sum of outer products. `factors[n]` is (size of mode n, rank); `weights` may be None."""
+    """A weighted sum of outer products. `factors[n]` is (size of mode n, rank); `weights` may be None.
+
+    >>> cp = dtn.CP([2], [[[1], [3]], [[5]]], labels={"shop": ["north", "south"], "item": ["tea"]})
+    >>> cp.predict({"shop": "south", "item": "tea"})
+    array([30.])
+    >>> weights, factors = cp
+    """
 
     def __init__(
         self, weights: Any, factors: Any, *, modes: Names = None, labels: GivenLabels = None
@@ -66,14 +72,29 @@ class CP(_Unpacking, kind="cp"):
 
     @property
     def rank(self) -> int:
+        """The number of components, with any offsets.
+
+        >>> model.rank
+        2
+        """
         return len(self.weights)
 
     @property
     def weights(self) -> Array:
+        """A weight for each component. In a fitted model the factors' columns have length 1.
+
+        >>> model.weights.round(2)
+        array([8.06, 7.07])
+        """
         return self.factorization.whole(len(self.shape))
 
     @property
     def cores(self) -> list[Array]:
+        """Copies of the factors; `factors` is the same. Every process makes this call.
+
+        >>> [factor.shape for factor in model.factors]
+        [(3, 2), (3, 2), (2, 2)]
+        """
         return [self.factorization.whole(mode) for mode in range(len(self.shape))]
 
     factors = cores
@@ -83,7 +104,13 @@ class CP(_Unpacking, kind="cp"):
 
 
 class Tucker(_Unpacking, kind="tucker"):
-    """A core, multiplied along mode n by `factors[n]`, which is (size of mode n, core.shape[n])."""
+    """A core, multiplied along mode n by `factors[n]`, which is (size of mode n, core.shape[n]).
+
+    >>> tucker = dtn.Tucker(np.ones((2, 3)), [np.ones((4, 2)), np.ones((5, 3))])
+    >>> core, factors = tucker
+    >>> tucker.shape
+    (4, 5)
+    """
 
     def __init__(self, core: Any, factors: Any, *, modes: Names = None, labels: GivenLabels = None) -> None:
         arrays = _numbered("factor", factors)
@@ -92,14 +119,29 @@ class Tucker(_Unpacking, kind="tucker"):
 
     @property
     def rank(self) -> tuple[int, ...]:
+        """The shape of the core.
+
+        >>> dtn.fit(x, rank=2, model="tucker").rank
+        (2, 2, 2)
+        """
         return self.factorization.cores[0].values.shape
 
     @property
     def core(self) -> Array:
+        """A copy of the core.
+
+        >>> dtn.fit(x, rank=2, model="tucker").core.shape
+        (2, 2, 2)
+        """
         return self.factorization.whole(0)
 
     @property
     def factors(self) -> list[Array]:
+        """Copies of the factors. Every process makes this call.
+
+        >>> [factor.shape for factor in dtn.fit(x, rank=2, model="tucker").factors]
+        [(3, 2), (3, 2), (2, 2)]
+        """
         return [self.factorization.whole(1 + mode) for mode in range(len(self.shape))]
 
     def _parts(self) -> Sequence[Any]:
@@ -116,25 +158,48 @@ class _Chain(_Unpacking):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """Entry k is the bond after core k."""
+        """Entry k is the bond after core k. A train leaves out the last, which is 1.
+
+        >>> dtn.TensorRing([np.ones((3, 4, 2)), np.ones((2, 5, 3))]).rank
+        (2, 3)
+        """
         after = tuple(core.values.shape[-1] for core in self.factorization.cores)
         return after[:-1] if self._kind == "tt" else after
 
     @property
     def factors(self) -> list[Array]:
+        """The cores, under TensorLy's name for them. Every process makes this call.
+
+        >>> [core.shape for core in dtn.fit(x, rank=2, model="tt").factors]
+        [(1, 3, 2), (2, 3, 2), (2, 2, 1)]
+        """
         return self.cores
 
 
 class TensorTrain(_Chain, kind="tt"):
-    """`cores[n]` is (rank before, size of mode n, rank after); the first and last ranks are 1."""
+    """`cores[n]` is (rank before, size of mode n, rank after); the first and last ranks are 1.
+
+    >>> dtn.TensorTrain([np.ones((1, 4, 2)), np.ones((2, 5, 3)), np.ones((3, 6, 1))])
+    <dtn.TensorTrain of (mode1=4, mode2=5, mode3=6), rank (2, 3)>
+    """
 
 
 class TensorRing(_Chain, kind="tr"):
-    """`cores[n]` is (rank before, size of mode n, rank after); the last rank equals the first."""
+    """`cores[n]` is (rank before, size of mode n, rank after); the last rank equals the first.
+
+    >>> dtn.TensorRing([np.ones((3, 4, 2)), np.ones((2, 5, 3))], modes=["row", "column"])
+    <dtn.TensorRing of (row=4, column=5), rank (2, 3)>
+    """
 
 
 class PITF(Model, kind="pitf"):
-    """The sum, over pairs of modes a < b, of `factors[a, b][i_a] @ factors[b, a][i_b]`."""
+    """The sum, over pairs of modes a < b, of `factors[a, b][i_a] @ factors[b, a][i_b]`.
+
+    >>> pairs = [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
+    >>> pitf = dtn.PITF({pair: np.ones((4, 2)) for pair in pairs})
+    >>> pitf.predict([[0, 0, 0]])  # three pairs of modes, each of rank 2
+    array([6.])
+    """
 
     def __init__(
         self, factors: Mapping[tuple[int, int], Any], *, modes: Names = None, labels: GivenLabels = None
@@ -157,10 +222,20 @@ class PITF(Model, kind="pitf"):
 
     @property
     def rank(self) -> int:
+        """The number of columns in each factor.
+
+        >>> dtn.PITF({(0, 1): np.ones((4, 2)), (1, 0): np.ones((5, 2))}).rank
+        2
+        """
         return len(self.factorization.cores[-1].values) // comb(len(self.shape), 2)
 
     @property
     def factors(self) -> dict[tuple[int, int], Array]:
+        """`factors[a, b]` is mode a's factor for its pair with mode b. Every process makes this call.
+
+        >>> dtn.fit(x, rank=1, model="pitf").factors[2, 0].shape
+        (2, 1)
+        """
         *wide, weights = super().cores
         factors = {}
         for (a, b), columns in pitf_columns(len(wide), self.rank).items():
@@ -169,12 +244,20 @@ class PITF(Model, kind="pitf"):
 
     @property
     def cores(self) -> list[Array]:
-        """The factors of the pairs (0, 1), (0, 2), ..., (1, 0), ..."""
+        """The factors of the pairs (0, 1), (0, 2), ..., (1, 0), ...
+
+        >>> [len(core) for core in dtn.fit(x, rank=1, model="pitf").cores]
+        [3, 3, 3, 3, 2, 2]
+        """
         return list(self.factors.values())
 
 
 class Network(_Unpacking, kind="network"):
-    """Any network: an einsum expression, such as "ia,ajb,bk->ijk", and an array for each of its terms."""
+    """Any network: an einsum expression, such as "ia,ajb,bk->ijk", and an array for each of its terms.
+
+    >>> dtn.Network("ia,ajb,bk->ijk", [np.ones((4, 2)), np.ones((2, 5, 3)), np.ones((3, 6))]).shape
+    (4, 5, 6)
+    """
 
     def __init__(
         self, expression: str, cores: Any, *, modes: Names = None, labels: GivenLabels = None
@@ -196,6 +279,10 @@ def load(path: PathLike, comm: Any = None, *, verify: bool = False) -> Model:
 
     The model is local, unless it is given a `comm`; then every process makes this call, and takes a
     range of the rows. `verify` reads the large arrays too, to check them against their checksums.
+
+    >>> model.save("sales.h5")
+    >>> dtn.load("sales.h5")
+    <dtn.CP of (shop=3, item=3, month=2), rank 2, fit 1.0000>
     """
     from dtn.storage.factorizations import read_factorization
     from dtn.storage.hdf5 import reading

@@ -50,15 +50,29 @@ class HasAxes:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each mode.
+
+        >>> x.shape
+        (3, 3, 2)
+        """
         return tuple(axis.size for axis in self.axes)
 
     @property
     def modes(self) -> tuple[str, ...]:
+        """The name of each mode.
+
+        >>> x.modes
+        ('shop', 'item', 'month')
+        """
         return tuple(axis.name for axis in self.axes)
 
     @property
     def labels(self) -> LabelTable:
-        """Every label of every mode, by the mode's name. Every process makes this call."""
+        """Every label of every mode, by the mode's name. Every process makes this call.
+
+        >>> x.labels["shop"]
+        ['beach', 'north', 'south']
+        """
         memory.require(self.group, 80 * sum(self.shape), "a list of every label")
         return LabelTable({axis.name: axis.labels.gather().texts(np.arange(axis.size)) for axis in self.axes})
 

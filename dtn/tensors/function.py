@@ -19,6 +19,10 @@ class FunctionTensor(HasAxes):
     """`f(coords)` gives the values at (count, order) 0-based positions. For sampled methods.
 
     Every process makes every call, and calls `f` for its own share of the entries.
+
+    >>> sums = dtn.FunctionTensor(lambda coords: coords.sum(axis=1), shape=(10, 10, 10))
+    >>> dtn.fit(sums, rank=2, model="tt").predict([[1, 2, 3]]).round(2)
+    array([6.])
     """
 
     read_seconds = 0.0
@@ -28,6 +32,11 @@ class FunctionTensor(HasAxes):
 
     @property
     def nnz(self) -> int:
+        """The number of entries, none of which is stored.
+
+        >>> dtn.FunctionTensor(lambda coords: coords.sum(axis=1), shape=(10,) * 12).nnz
+        1000000000000
+        """
         return math.prod(self.shape)
 
     def values_at(self, coords: Array) -> Array:
@@ -56,9 +65,19 @@ class FunctionTensor(HasAxes):
         return DenseTensor.from_block(block, [span.start for span in mine], self.axes, self.group)
 
     def to_dense(self) -> Array:
+        """Every value, on every process; refused if they cannot fit in memory.
+
+        >>> dtn.FunctionTensor(lambda coords: coords.sum(axis=1), shape=(2, 3)).to_dense()
+        array([[0., 1., 2.],
+               [1., 2., 3.]])
+        """
         memory.require(self.group, 16 * self.nnz, f"a dense array of shape {self.shape}")
         return self.computed().to_dense()
 
     def norm(self) -> float:
-        """Computes every value."""
+        """The Frobenius norm, which computes every value.
+
+        >>> dtn.FunctionTensor(lambda coords: np.ones(len(coords)), shape=(3, 3)).norm()
+        3.0
+        """
         return float(np.linalg.norm(self.to_dense()))
