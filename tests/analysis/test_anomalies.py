@@ -9,6 +9,7 @@ from small_models import KINDS, LABELS, SHAPE, key_of, labelled, small_model, sp
 import dtn
 from dtn.analysis import peaks, residuals
 from dtn.networks.factorization import Record
+from dtn.networks.objective import FittedObjective
 
 
 def noisy(fitted, density=1.0, seed=1):
@@ -61,7 +62,7 @@ def test_absent_entries_take_their_place_in_the_list(kind, seed, density, top):
 @pytest.mark.mpi
 def test_unknown_entries_are_no_anomalies():
     model, fitted = small_model("tucker")
-    model.factorization.run = Record(missing=True)
+    model.factorization.objective = FittedObjective(missing=True)
     data = noisy(fitted, 0.6)
     for x in (sparse(data), dtn.DenseTensor(np.where(data != 0, data, np.nan))):
         check_entries(model, x, data, fitted, data != 0, data != 0)

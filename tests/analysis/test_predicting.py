@@ -10,6 +10,7 @@ from small_models import KINDS, LABELS, SHAPE, labelled, small_model, sparse, sp
 import dtn
 from dtn.cli import predict
 from dtn.networks.factorization import Record
+from dtn.networks.objective import FittedObjective
 from dtn.similarity.summaries import summarise
 
 
@@ -55,7 +56,7 @@ def test_ties_go_to_the_earlier_label_and_empty_slices_are_not_offered(group):
 def test_unknown_slices_do_not_dilute_a_mean_rating():
     model = dtn.CP(None, [[[1]], [[4]], [[1], [0], [1], [0]]])
     assert model.recommend({0: 0}, 1)[0][1] == 2
-    model.factorization.run = Record(missing=True)
+    model.factorization.objective = FittedObjective(missing=True)
     assert model.recommend({0: 0}, 1)[0][1] == 4
 
 

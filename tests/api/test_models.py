@@ -4,6 +4,7 @@ from small_models import KINDS, LABELS, SHAPE, labelled, small_model, sparse, sp
 
 import dtn
 from dtn.networks.factorization import Record
+from dtn.networks.objective import FittedObjective
 
 ONES = np.ones((3, 2))
 
@@ -117,7 +118,7 @@ def test_score_matches_new_data_by_label(kind, group):
 @pytest.mark.mpi
 def test_score_after_a_fit_with_unknowns_counts_the_known_entries():
     model, dense = small_model("cp")
-    model.factorization.run = Record(missing=True)
+    model.factorization.objective = FittedObjective(missing=True)
     data, known = np.round(dense), np.random.default_rng(0).random(SHAPE) < 0.5
     for x in (sparse(data, known), np.where(known, data, np.nan)):
         assert model.score(x) == pytest.approx(fit_of(data[known], dense[known]))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dtn
 from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
-from dtn.networks.factorization import Record
+from dtn.networks.objective import FittedObjective
 from dtn.parallel import launch
 from dtn.similarity import embedding, reduction, screening, search, slabs
 from dtn.similarity.measures import MEASURES
@@ -327,10 +327,10 @@ def test_a_search_too_large_is_refused_with_its_size(group):
     assert similarity.top([[0] * 4], same=[0, 1, 3])[0].shape == (1, 10, 4)
 
 
-def test_the_default_measure_follows_the_run():
+def test_the_default_measure_follows_the_objective():
     model = dtn.CP(None, random_cp(4, 5, 6))
-    for run, measure in [(None, "cosine"), (Record(missing=True), "pearson")]:
-        similarity = Similarity(replace(model.factorization, run=run), [0])
+    for missing, measure in [(False, "cosine"), (True, "pearson")]:
+        similarity = Similarity(replace(model.factorization, objective=FittedObjective(missing=missing)), [0])
         assert similarity.pairs([0], [1]) == similarity.pairs([0], [1], measure)
 
 
