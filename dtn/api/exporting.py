@@ -1,5 +1,8 @@
 """Models for other programs: their files, and the objects of TensorLy, pyttb and pandas."""
 
+import math
+import shutil
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,9 +15,12 @@ from dtn.io.formats import model_files
 from dtn.io.formats.label_writer import labels_beside
 from dtn.io.formats.model_files import Arrays, with_factors
 from dtn.io.sinks import uncompressed
-from dtn.parallel import memory
+from dtn.networks.factorization import Factorization
+from dtn.networks.parts import values_in
+from dtn.parallel import memory, threads
 from dtn.storage.atomic import PathLike, check_output
-from dtn.tensors.axes import LabelTable
+from dtn.storage.dense import write_npy
+from dtn.tensors.axes import MAX_ORDER, LabelTable
 from dtn.tensors.labels import NumberedLabels
 
 TENSORLY_TYPES = {
@@ -65,6 +71,20 @@ def outputs_of(model: ModelBase, path: Path) -> list[Path]:
     return [path, *(model_files.splatt_factor(path, mode) for mode in range(len(model.shape) * is_splatt))]
 
 
+def _restore(model: Factorization, path: Path) -> None:
+    """Write every entry, each process its own part."""
+    dtype, group = np.result_type(*(core.values.dtype for core in model.cores)), model.group
+    needed = math.prod(model.shape) * dtype.itemsize
+    with group.agreed():
+        if len(model.shape) > MAX_ORDER:
+            raise InputError(f"an array has at most {MAX_ORDER} modes; select or sum the others first")
+        if needed > (free := shutil.disk_usage(path.parent).free):
+            sizes = f"{memory.format_bytes(needed)}, and the disk has {memory.format_bytes(free)} free"
+            raise InputError(f"{path} would take {sizes}; select a part of the model")
+    with threads.using(group.cores), labels_beside(path, model.axes, group, 0):
+        write_npy(path, model.shape, dtype, group, partial(values_in, model))
+
+
 def export(model: Any, path: PathLike) -> None:
     """See `Model.export`."""
     group, outputs = model.factorization.group, outputs_of(model, Path(path))
@@ -76,6 +96,8 @@ def export(model: Any, path: PathLike) -> None:
         return model.save(path)
     if suffix in (".csv", ".tsv", ".parquet"):
         return model_files.write_factor_table(model.factorization, path)
+    if suffix == ".npy":
+        return _restore(model.factorization, path)
     if suffix == ".npz":
         return model_files.write_npz(_arrays(model) | _described(model), path, group)
     if len(outputs) > 1:
@@ -89,8 +111,8 @@ def export(model: Any, path: PathLike) -> None:
         writer = model_files.write_ktensor
     else:
         raise InputError(
-            f"cannot write a model to {path}: the name must end in .h5, .npz, .mat, .txt, .csv, .tsv or "
-            ".parquet, or, for SPLATT's files, be a folder or end in lambda.mat"
+            f"cannot write a model to {path}: the name must end in .h5, .npy, .npz, .mat, .txt, .csv, .tsv "
+            "or .parquet, or, for SPLATT's files, be a folder or end in lambda.mat"
         )
     arrays = _arrays(model)
     with labels_beside(path, model.factorization.axes, group, 1):

@@ -45,6 +45,22 @@ def _objects(labels: Any) -> Array:
     return np.asarray(labels, object)
 
 
+def distinct_positions(model: Factorization, mode: int, given: Any) -> Array:
+    """Where some labels of a mode are. Every process makes this call, with the same labels."""
+    axis, labels = model.axes[mode], _objects(given if hasattr(given, "__array__") else list(given))
+    if labels.ndim != 1 or not len(labels):
+        raise InputError(f"give a label of the mode {axis.name!r}, or a flat list of one or more")
+    mine = model.group.share(len(labels))
+    share = _intervals(model, mode, labels[mine.start : mine.stop].tolist())
+    positions = model.group.concatenate(require_labels(axis, share, model.group))
+    _, firsts, counts = np.unique(positions, return_index=True, return_counts=True)
+    if counts.max() > 1:
+        raise InputError(
+            f"the label {str(labels[firsts[counts.argmax()]])!r} of {axis.name!r} is given twice"
+        )
+    return positions
+
+
 def _columns(model: Factorization, given: Mapping[Any, Any]) -> list[Sequence[Any]]:
     """Each mode's labels, in the model's order. A lone label stands for all rows."""
     by_number = {model.mode_number(mode): _objects(labels) for mode, labels in given.items()}

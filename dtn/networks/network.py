@@ -92,6 +92,10 @@ class Network:
         )
 
 
+def unused_letters(network: Network) -> str:
+    return without(_LETTERS + _MORE_LETTERS, network.holders)
+
+
 def parse(expression: str) -> tuple[tuple[str, ...], str]:
     """The terms and the output of an einsum expression that describes a tensor network."""
 
