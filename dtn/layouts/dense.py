@@ -11,21 +11,36 @@ from dtn.errors import InputError
 from dtn.layouts.halo import Halo
 from dtn.layouts.on_demand import FullSource
 from dtn.layouts.source import SharedSample, cut_bonds, kept_cores
-from dtn.networks.contraction import Operand, contract, only
+from dtn.layouts.tiles import contract_in_tiles
+from dtn.networks.contraction import Operand, only
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
+from dtn.networks.network import Network
 from dtn.parallel import memory
+from dtn.tensors.blocks import box_at, is_fortran, release_pages, sum_of_squares
 from dtn.tensors.dense import DenseTensor
+
+INTERPRETER_BYTES = 150 << 20  # Python with its libraries and kernels, and the tiles that are in use
+SPARE_BYTES = 1 << 25  # that a fit may take beside a block, however small it is
 
 
 class DenseSource(FullSource):
+    """The block keeps its stored type, and is widened to float64 a tile at a time."""
+
     def __init__(self, x: DenseTensor, groups: list[list[int]]) -> None:
         super().__init__(x, groups)
-        self.x = x
-        # A block that is in memory as float64 is used as it is; any other needs room for a copy.
-        as_is = not x.on_disk and x.block.dtype == np.float64 and x.block.flags.c_contiguous
-        self._copy_bytes = 0 if as_is else 8 * math.prod(x.block.shape)
-        self.readable = not self.group.any(2 * self._copy_bytes > memory.allowance(self.group))
+        self.x, self.dtype = x, x.stored_type()
+        block = x.block
+        self._used_as_is = isinstance(block, np.ndarray) and block.dtype == self.dtype and block.flags.forc
+        size = self.dtype.itemsize * math.prod(block.shape)
+        copies = (not self._used_as_is and not x.on_disk) + any(len(modes) > 1 for modes in groups)
+        self.reserved_bytes = INTERPRETER_BYTES + size * (1 + copies)
+        # A block that is in memory already, and needs no copy, can always be read.
+        self._needed_to_read = self.reserved_bytes + size // 4 if x.on_disk or copies else 0
+        allowed = memory.allowance(self.group)
+        self.readable = not self.group.any(self._needed_to_read > allowed)
+        spare = min(allowed - self.reserved_bytes, max(SPARE_BYTES, size // 3 if copies else size))
+        self._most_kept = self.group.min(spare / 8 if size else math.inf)  # entries of a partial contraction
         self._partial: tuple[dict[int, Core], Operand] | None = None
 
     @cached_property
@@ -38,19 +53,37 @@ class DenseSource(FullSource):
         return [Halo(self.group, touched(modes), owned) for modes, owned in pairs]
 
     @cached_property
-    def block(self) -> Array:
-        """This process's block in memory, with its modes merged."""
+    def stored(self) -> Array:
+        """This process's block, contiguous in memory or in a memory map."""
         with self.group.agreed():
             cure = "use a sampled method, or more processes"
-            memory.require(self.group, 2 * self._copy_bytes, "reading the whole tensor", cure)
-        block = np.asarray(self.x.block[...]).transpose([mode for modes in self.groups for mode in modes])
-        return np.ascontiguousarray(block, np.float64).reshape([len(halo.touched) for halo in self.halos])
+            memory.require(self.group, self._needed_to_read, "reading the whole tensor", cure)
+            block = self.x.block if self._used_as_is else self._copy()
+        self.x = DenseTensor.from_block(block, self.x.offset, self.x.axes, self.group)  # for sampled fibers
+        return block
+
+    def _copy(self) -> Array:
+        x, values = self.x, np.empty(self.x.block.shape, self.dtype, "F" if is_fortran(self.x.block) else "C")
+        for offset, slab in x.slabs(dtype=None):
+            values[box_at(np.subtract(offset, x.offset), slab.shape)] = slab
+            release_pages(x.block)
+        return values
+
+    @cached_property
+    def block(self) -> Array:
+        """The same with its modes merged."""
+        block = self.stored.transpose([mode for modes in self.groups for mode in modes])
+        return block.reshape([math.prod(self.stored.shape[mode] for mode in modes) for modes in self.groups])
 
     @cached_property
     def norm(self) -> float:
-        with np.errstate(over="ignore", invalid="ignore"):
-            squares = self.group.sum(float(np.vdot(self.block, self.block)))
+        squares = self.group.sum(sum_of_squares(self.stored))
         return math.sqrt(squares) if 1e-280 < squares < math.inf else self.x.norm()
+
+    @cached_property
+    def _longest_sides(self) -> list[int]:
+        """Of any process's block."""
+        return self.group.max(np.array(self.block.shape)).tolist()
 
     def _first_modes(self, model: Factorization, mode: int) -> list[int]:
         """The modes to contract first, so that the result serves the next solves too: a dimension tree."""
@@ -60,6 +93,14 @@ class DenseSource(FullSource):
             return [previous]  # it serves two solves, whichever mode is next: three passes in two sweeps
         cut = min(range(1, order), key=lambda k: max(math.prod(sizes[:k]), math.prod(sizes[k:])))
         return list(range(cut, order) if mode < cut else range(cut))
+
+    def _is_worth_keeping(self, network: Network, letters: str) -> bool:
+        def entries(sides: list[int]) -> int:
+            sizes = dict(zip(network.output, sides, strict=True)) | network.ranks
+            return math.prod(sizes[letter] for letter in letters)
+
+        shrinks = entries(self.sizes) <= math.prod(self.sizes)
+        return shrinks and entries(self._longest_sides) <= self._most_kept
 
     def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
         network, removed = model.network, [core, *without]
@@ -80,15 +121,14 @@ class DenseSource(FullSource):
                 x for x in network.output if network.core_of(network.output.index(x)) not in first
             )
             letters += cut_bonds(network, first)
-            sizes = dict(zip(network.output, self.sizes, strict=True)) | network.ranks
-            if math.prod(sizes[letter] for letter in letters) <= math.prod(self.sizes):
+            if self._is_worth_keeping(network, letters):
                 done = {number: model.cores[number] for number in first}
-                partial = contract([partial, *map(operand, first)], letters), letters
+                partial = contract_in_tiles(partial, [*map(operand, first)], letters), letters
                 self._partial = done, partial
         rest = [
             c for with_mode in (True, False) for c in kept_cores(network, removed, with_mode) if c not in done
         ]
-        result = contract([partial, *map(operand, rest)], own + bonds)
+        result = contract_in_tiles(partial, [*map(operand, rest)], own + bonds)
         width = math.prod(network.bond_shape(bonds))
         rows = padded_copy(result.reshape(-1, width))
         return self.halos[network.modes(core)[0]].reduce(rows, width) if own else self.group.sum(rows)

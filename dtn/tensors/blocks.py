@@ -42,6 +42,36 @@ def box_at(offset: Sequence[int] | Array, shape: Sequence[int] | Array) -> Box:
     return tuple(slice(at, at + size) for at, size in zip(offset, shape, strict=True))
 
 
+def corner_of(box: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(int(span.start) for span in box)
+
+
+def shape_of(box: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(int(span.stop - span.start) for span in box)
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes, from the one with the longest steps in memory to the one with the shortest."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def is_fortran(block: Any) -> bool:
+    strides = getattr(block, "strides", (0,))
+    return strides[0] < strides[-1]
+
+
+def sum_of_squares(array: Array) -> float:
+    """In float64, whatever the array's type and layout."""
+    array = array.transpose(memory_order(array))
+
+    def of_box(box: Box) -> float:
+        flat = np.asarray(array[box], np.float64).ravel()
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(flat @ flat)
+
+    return sum(threads.each(of_box, boxes(array.shape, 1 << 17)), 0.0)
+
+
 def boxes(shape: Sequence[int], entries: int, fortran: bool = False) -> Iterator[Box]:
     """Boxes of at most so many entries that cover a shape, one after another in C or Fortran order."""
     if fortran:
@@ -120,6 +150,14 @@ def is_on_disk(block: Any) -> bool:
     if isinstance(block, Window):
         return is_on_disk(block.source)
     return not isinstance(block, np.ndarray) or _memory_map(block) is not None
+
+
+def release_pages(block: Any) -> None:
+    """Stop holding what has been read of a read-only memory map. The system's cache may keep it."""
+    while isinstance(block, Window):
+        block = block.source
+    if (mapped := _memory_map(block)) is not None and memoryview(mapped).readonly:
+        mapped.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager

@@ -15,7 +15,16 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import group_of
 from dtn.tensors import checks
 from dtn.tensors.axes import Axis, HasAxes, plain_axes
-from dtn.tensors.blocks import Window, block_of, box_at, boxes, is_on_disk, read_fibers, require_tiling
+from dtn.tensors.blocks import (
+    Window,
+    block_of,
+    box_at,
+    boxes,
+    is_fortran,
+    is_on_disk,
+    read_fibers,
+    require_tiling,
+)
 from dtn.tensors.blocks import process_grid as process_grid
 from dtn.tensors.entries import position_type
 from dtn.tensors.sparse import SparseTensor
@@ -117,8 +126,7 @@ class DenseTensor(HasAxes):
 
         The boxes follow the block's layout in memory or, with `in_order`, lexicographic order.
         """
-        strides = getattr(self.block, "strides", (0,))
-        for box in boxes(self.block.shape, entries, fortran=not in_order and strides[0] < strides[-1]):
+        for box in boxes(self.block.shape, entries, fortran=is_fortran(self.block) and not in_order):
             offset = tuple(at + span.start for at, span in zip(self.offset, box, strict=True))
             yield offset, np.asarray(self.block[box], dtype)
 

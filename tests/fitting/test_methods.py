@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 import dtn
 from dtn.fitting.methods import METHODS
 from dtn.fitting.scoring import as_fitted
-from dtn.fitting.spectral import svd, unfoldings
+from dtn.fitting.spectral import dense_unfolding, svd
 from dtn.networks.design import Design
 from dtn.sampling import estimated
 from dtn.sampling.sketch import sketch
@@ -312,8 +312,8 @@ def test_the_quick_start_is_near_the_svd_even_if_its_sample_misses_a_spike(model
 
 
 def test_a_large_square_unfolding_is_iterated(monkeypatch):
-    array, calls, original = decaying((700, 650)), [], unfoldings._iterate
-    monkeypatch.setattr(unfoldings, "_iterate", lambda *a: calls.append(1) or original(*a))
+    array, calls, original = decaying((700, 650)), [], dense_unfolding.iterate
+    monkeypatch.setattr(dense_unfolding, "iterate", lambda *a: calls.append(1) or original(*a))
     best = np.linalg.norm(np.linalg.svd(array, compute_uv=False)[3:]) / np.linalg.norm(array)
     assert 1 - dtn.fit(array, 3, "tt", init="svd", max_sweeps=0).run.fit < 1.001 * best
     assert calls

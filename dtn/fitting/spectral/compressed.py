@@ -7,7 +7,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_copy
 from dtn.fitting.spectral import svd
-from dtn.fitting.spectral.unfoldings import SPARE
+from dtn.fitting.spectral.subspaces import SPARE
 from dtn.layouts import DenseSource, Source
 from dtn.layouts.source import Probe
 from dtn.networks.contraction import product

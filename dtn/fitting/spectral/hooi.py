@@ -7,7 +7,8 @@ import numpy as np
 
 from dtn.fitting.problems import Problem
 from dtn.fitting.spectral.boxes import Boxed
-from dtn.fitting.spectral.unfoldings import Cut, DenseUnfolding
+from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
+from dtn.fitting.spectral.subspaces import Cut
 from dtn.fitting.updates import LeastSquares
 from dtn.networks.core import Core
 from dtn.parallel import memory

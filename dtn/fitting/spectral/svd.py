@@ -11,15 +11,18 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.fitting.spectral.boxes import Boxed
-from dtn.fitting.spectral.unfoldings import SPARE, Cut, DenseUnfolding, SparseUnfolding
+from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
+from dtn.fitting.spectral.subspaces import SPARE, Cut
+from dtn.fitting.spectral.unfoldings import SparseUnfolding
 from dtn.layouts import DenseSource, Source, SparseSource
+from dtn.layouts.dense import SPARE_BYTES
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network, named_terms
 from dtn.parallel import memory
 
 SMALL_ENTRIES = 1 << 24  # the most that a sparse tensor is expanded to, without its empty slices
-SAMPLE = 12  # columns for each row, from which a quick SVD estimates a wide unfolding's vectors
+FINEST_IN_FLOAT32 = 1e-4  # the least error bound that leaves room for rounding a projection to float32
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,42 @@ class Wanted:
         return Cut(self.ranks[bond] if self.ranks else None, loss, self.quick, self.seed + bond)
 
 
+class _Splitter:
+    """Cuts a tensor down one bond after another. What a cut leaves of its share of the loss passes on."""
+
+    def __init__(self, source: Source, wanted: Wanted, cuts: int) -> None:
+        self.source, self.wanted, self.cuts = source, wanted, cuts
+        self.most_doubles, error = math.inf, wanted.error
+        if isinstance(source, DenseSource) and (wanted.ranks or error >= FINEST_IN_FLOAT32):
+            # A tensor of a narrow type must not grow to several times its size at the first cut.
+            most = max(SPARE_BYTES, 0.4 * source.dtype.itemsize * source.entries_stored) / 8
+            if source.dtype.itemsize < 8 and most < source.entries_stored:
+                self.most_doubles = most
+                error = max(0, error - cuts * float(np.finfo(np.float32).eps))
+        self.loss = (error * source.norm) ** 2
+
+    def split(self, array: Boxed, axes: int, bond: int, times: int = 1) -> tuple[Boxed, Boxed]:
+        """(leading vectors, the array projected on them). A rank that is given is multiplied by `times`."""
+        cut = self.wanted.cut(bond, self.loss / (self.cuts - bond))
+        cut = replace(cut, rank=cut.rank and cut.rank * times, most_doubles=self.most_doubles)
+        total = None if bond else self.source.norm**2
+        basis, rest, lost = _unfolded(self.source, array, axes).split(cut, total)
+        self.loss -= lost
+        return basis, rest
+
+
+def _unfolded(source: Source, array: Boxed, axes: int) -> DenseUnfolding:
+    return DenseUnfolding(array, axes, source.reserved_bytes if isinstance(source, DenseSource) else 0)
+
+
 def _boxed(source: Source, what: str) -> tuple[Boxed, list[Array | None]]:
     """The tensor with a last axis of size 1, and for each mode the positions of its slices, if not all."""
     group = source.group
     if isinstance(source, DenseSource):
         modes = [mode for modes in source.groups for mode in modes]
-        offset, shape, sizes = (
-            (*(each[mode] for mode in modes), last)
-            for each, last in ((source.x.offset, 0), (source.shape, 1), (source.x.block.shape, 1))
-        )
-        return Boxed(source.block.reshape(sizes), offset, shape, group), [None] * len(modes)
+        offset, shape = (tuple(each[mode] for mode in modes) for each in (source.x.offset, source.shape))
+        values = source.stored.transpose(modes)[..., None]
+        return Boxed(values, (*offset, 0), (*shape, 1), group), [None] * len(modes)
     assert isinstance(source, SparseSource)
     if math.prod(source.sizes) > SMALL_ENTRIES:
         raise InputError(
@@ -64,7 +93,7 @@ def _unfolding(source: Source, mode: int) -> DenseUnfolding:
     array, first = _boxed(source, "")[0], sum(map(len, source.groups[:mode]))
     own = list(range(first, first + len(source.groups[mode])))
     others = [axis for axis in range(len(array.shape)) if axis not in own]
-    return DenseUnfolding(array.transposed(own + others), len(own))
+    return _unfolded(source, array.transposed(own + others), len(own))
 
 
 def mode_vectors(source: Source, mode: int, cut: Cut) -> Core:
@@ -83,12 +112,18 @@ def mode_range(source: Source, mode: int, rank: int, seed: int) -> Core:
     return unfolding.boxed(unfolding.sketched(min(rank, source.sizes[mode]), 0, seed)).as_core(unfolding.axes)
 
 
+def _require_core(source: Source, shape: tuple[int, ...]) -> None:
+    """Every process holds a Tucker core whole, and a few copies of it."""
+    needed = 32 * math.prod(shape) + (source.reserved_bytes if isinstance(source, DenseSource) else 0)
+    with source.group.agreed():
+        memory.require(source.group, needed, f"a core of shape {shape}")
+
+
 def with_core(source: Source, factors: list[Core]) -> list[Core]:
     """The best Tucker core for orthonormal factors, and then the factors."""
     terms, output, bonds = named_terms("tucker", len(factors))
     shape = [factor.values.shape[1] for factor in factors]
-    with source.group.agreed():
-        memory.require(source.group, 32 * math.prod(shape), f"a core of shape {tuple(shape)}")
+    _require_core(source, tuple(shape))
     network = Network(terms, output, dict(zip(bonds, shape, strict=True)))
     model = Factorization("tucker", network, [Core(np.zeros(shape)), *factors], (), source.group)
     return [Core(source.project(model, 0)[0, : math.prod(shape)].reshape(shape)), *factors]
@@ -101,34 +136,18 @@ def hosvd(source: Source, wanted: Wanted) -> list[Core]:
     return with_core(source, [mode_vectors(source, mode, wanted.cut(mode, loss)) for mode in range(order)])
 
 
-def _split(array: Boxed, axes: int, cut: Cut) -> tuple[Boxed, Boxed, float]:
-    """(leading vectors, the array projected on them, the squared norm lost)."""
-    unfolding, (rows, size) = DenseUnfolding(array, axes), map(math.prod, (array.shape[:axes], array.shape))
-    if cut.quick and cut.rank and size > 1 << 20 and (stride := size // (SAMPLE * rows**2)) >= 3:
-        basis, expected = unfolding.leading_in_sample(cut.rank, stride, cut.seed)
-        rest = unfolding.projected(basis)
-        total, kept = _squares(array), _squares(rest)
-        if total - kept <= 1.5 * expected + 1e-12 * total:  # or else the sample missed heavy columns
-            return unfolding.boxed(basis), rest, total - kept
-    basis, lost = unfolding.leading(cut)
-    return unfolding.boxed(basis), unfolding.projected(basis), lost
-
-
-def _squares(array: Boxed) -> float:
-    flat = array.values.ravel("K")
-    return array.group.sum(float(flat @ flat))
-
-
 def sequential_hosvd(source: Source, wanted: Wanted) -> list[Core]:
     """Each factor from what the earlier ones leave of a dense tensor. A sparse one gets `hosvd`."""
     if isinstance(source, SparseSource):
         return hosvd(source, wanted)
-    order, loss = len(source.sizes), (wanted.error * source.norm) ** 2
+    order = len(source.sizes)
+    splitter = _Splitter(source, replace(wanted, quick=wanted.quick or not wanted.ranks), order)
     rest, factors = _boxed(source, wanted.name)[0], []
     for mode in range(order):
-        basis, rest, lost = _split(rest, 1, wanted.cut(mode, loss / (order - mode)))
-        rest, loss = rest.transposed([*range(1, order + 1), 0]), loss - lost
+        basis, rest = splitter.split(rest, 1, mode)
+        rest = rest.transposed([*range(1, order + 1), 0])
         factors.append(basis.as_core(1))
+    _require_core(source, rest.shape[1:])
     return [Core(rest.whole()[0]), *factors]
 
 
@@ -141,39 +160,38 @@ def _with_axis_split(array: Boxed, axis: int, first: int) -> Boxed:
         return (*sizes[:axis], *pair, *sizes[axis + 1 :])
 
     values = np.pad(array.values, pads) if pads[axis][1] else array.values
-    return Boxed(
-        values.reshape(spliced(values.shape, first, second)),
-        *(spliced(array.offset, 0, 0), spliced(array.shape, first, second), array.group),
+    values = values.reshape(spliced(values.shape, first, second))
+    return replace(
+        array, values=values, offset=spliced(array.offset, 0, 0), shape=spliced(array.shape, first, second)
     )
 
 
 def ring_svd(source: Source, wanted: Wanted, randomized: bool = False) -> list[Core]:
     """TR-SVD, which is TT-SVD if the closing bond has rank 1."""
     (rest, positions), order = _boxed(source, wanted.name), len(source.sizes)
-    closing, loss = wanted.ranks[-1] if wanted.ranks else 1, (wanted.error * source.norm) ** 2
-    cores = []
+    closing = wanted.ranks[-1] if wanted.ranks else 1
+    if wanted.ranks and wanted.ranks[0] * closing > source.sizes[0]:
+        raise InputError(
+            f"{wanted.name} needs the first core's ranks to multiply to at most the first mode's size, "
+            f"{source.sizes[0]}, not {wanted.ranks[0] * closing}; lower them, or put a longer mode first"
+        )
+    splitter, cores = _Splitter(source, wanted, order - 1), []
     for mode in range(order - 1):
-        cut, axes = wanted.cut(mode, loss / (order - 1 - mode)), 2 if mode else 1
-        if cut.rank and not mode and (cut := replace(cut, rank=cut.rank * closing)).rank > source.sizes[0]:  # type: ignore[operator]
-            raise InputError(
-                f"{wanted.name} needs the first core's ranks to multiply to at most the first mode's size, "
-                f"{source.sizes[0]}, not {cut.rank}; lower them, or put a longer mode first"
-            )
-        if randomized and cut.rank:
-            unfolding = DenseUnfolding(rest, axes)
-            vectors = unfolding.sketched(cut.rank, SPARE, cut.seed)
-            basis, rest, lost = unfolding.boxed(vectors), unfolding.projected(vectors), 0.0
+        axes, times = (2, 1) if mode else (1, closing)
+        if randomized and wanted.ranks:
+            unfolding = _unfolded(source, rest, axes)
+            vectors = unfolding.sketched(wanted.ranks[mode] * times, SPARE, wanted.seed + mode)
+            basis, rest = unfolding.boxed(vectors), unfolding.projected(vectors, overwrite=True)
         else:
-            basis, rest, lost = _split(rest, axes, cut)
+            basis, rest = splitter.split(rest, axes, mode, times)
         if mode:
             basis = basis.transposed([1, 0, 2])
         else:  # the first bond is split in two, and the closing one takes the last axis
             basis = _with_axis_split(basis, 1, closing)
             rest = _with_axis_split(rest.cut_along(range(1, order)), 0, closing)
-            rest = Boxed(rest.values[..., 0], rest.offset[:-1], rest.shape[:-1], rest.group)
+            rest = replace(rest, values=rest.values[..., 0], offset=rest.offset[:-1], shape=rest.shape[:-1])
             rest = rest.transposed([*range(1, order + 1), 0])
         cores.append(basis.as_core(1, positions[mode]))
-        loss -= lost
     return [*cores, rest.transposed([1, 0, 2]).as_core(1, positions[-1])]
 
 
