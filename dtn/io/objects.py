@@ -9,7 +9,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.parallel.group import Group
-from dtn.parallel.launch import group_of
+from dtn.parallel.launch import group_of, require_same_processes
 from dtn.tensors.axes import Axis
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.function import FunctionTensor
@@ -30,6 +30,7 @@ def as_tensor(x: Any, comm: Any = None) -> Tensor:
     Every process makes this call. dtn's own tensors pass through.
     """
     if isinstance(x, Tensor):
+        require_same_processes(comm, x.group, "the tensor")
         return x
     group = group_of(comm)
     if comes_from(x, "xarray", "DataArray"):

@@ -2,11 +2,14 @@
 
 import ctypes
 import os
+import resource
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from dtn.errors import InputError
+from dtn.parallel import cgroups
 from dtn.parallel.group import Group
 
 
@@ -18,20 +21,31 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} EB"
 
 
-def allowance(group: Group) -> int:
-    """This process's share of the machine, or of its container or SLURM job.
+def _status(name: str) -> int:
+    return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0]) * 1024
 
-    It counts installed memory, not free memory, so that choices made from it repeat.
+
+def _under_ulimits() -> Iterator[int]:
+    """What `ulimit -v` and `-d` leave for data, after libraries, mapped files and reserved space."""
+    for kind, counted in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            with suppress(OSError, IndexError):
+                limit -= _status(counted) - _status("RssAnon")
+            yield max(0, limit)
+
+
+def allowance(group: Group) -> int:
+    """This process's share of the machine, or of its cgroup or SLURM job, and no more than `ulimit` allows.
+
+    It counts installed memory, not free memory, so that choices made from it repeat. It may differ
+    between processes.
     """
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        limits.append(megabytes << 20)
-    share = min(limits) // group.neighbours
+    per_node = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20
     per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) << 20
     cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
-    return min(share, per_core * cores // group.neighbours or share)
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    shared = min(filter(None, (installed, cgroups.memory_limit(), per_node, per_core * cores)))
+    return min([int(shared) // group.neighbours, *_under_ulimits()])
 
 
 def require(group: Group, needed: float, what: str, cure: str = "") -> None:
@@ -52,7 +66,5 @@ def forget_peak() -> None:
 def peak() -> int:
     """The most bytes that this process has held."""
     with suppress(OSError, IndexError):  # unlike getrusage, this forgets the parent's peak
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    import resource
-
+        return _status("VmHWM")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

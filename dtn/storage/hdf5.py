@@ -3,6 +3,7 @@
 Process 0 lays the file out, and every process writes its own range of each array. Reading maps the file.
 """
 
+import errno
 import json
 import math
 import mmap
@@ -30,6 +31,7 @@ SMALL_BYTES = 1 << 22  # an array up to this size is read and checked when the f
 
 # What h5py, json and NumPy raise on bytes that are not as they were written.
 _DAMAGE = (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError, OverflowError)
+_NO_DAMAGE = (errno.EACCES, errno.EPERM, errno.ENOMEM, errno.EMFILE)
 
 
 def _table_name(name: str) -> str:
@@ -214,7 +216,7 @@ def reading(path: PathLike, content: str, verify: bool = False) -> Iterator[Read
             yield Reader(path, file, mapped, int(file.attrs.get("block_bytes", 1)), verify, local())
     except InputError:
         raise
-    except PermissionError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno in _NO_DAMAGE:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise InputError(f"{path} is damaged, or is no dtn {content} file: {error}") from None
