@@ -12,6 +12,11 @@ from dtn.analysis.ranking import require_count
 from dtn.networks.factorization import Factorization
 from dtn.storage.atomic import PathLike, check_output, replacing
 
+# `dtn report` knows an earlier report by these lines.
+OPENING = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+
 _STYLE = f"""
 body {{ font: 14px/1.4 system-ui, sans-serif; color: #1d2530; background: #fff; max-width: 1150px;
         margin: 24px auto; padding: 0 16px; overflow-wrap: anywhere }}
@@ -85,9 +90,7 @@ def _page(model: Factorization, rank: Any, title: str, shown: list[Component], m
         )
     if more:
         guide += f" Only the first {len(shown)} components are shown."
-    return f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+    return f"""{OPENING}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{markup(title)}</title><style>{_STYLE}</style></head>
 <body><h1>{markup(title)}</h1><div class="row">{run}</div>

@@ -1,17 +1,21 @@
 """The command line. Each command is a module whose `command` parses, calls and prints."""
 
+import io
 import logging
 import os
+import stat
 import sys
 import time
 import traceback
+from contextlib import nullcontext
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
-from dtn.errors import InputError
-from dtn.parallel import launch
+from dtn.errors import CutShort, InputError
+from dtn.parallel import launch, memory, signals
+from dtn.terminal import InertStream, inert
 
 COMMANDS = {
     "fit": "Fit a model to a tensor, and write it.",
@@ -26,6 +30,8 @@ COMMANDS = {
     "report": "Write one HTML page on a run and its model.",
     "scaling": "Run a scaling study, or plot one.",
 }
+QUERIES = ("similar", "predict", "recommend")
+STOP_GRACEFULLY = ("fit", "ranks")  # on a signal; the others must not go on with a half-made fit
 
 
 def _application(wanted: str | None) -> typer.Typer:
@@ -45,22 +51,51 @@ def _application(wanted: str | None) -> typer.Typer:
     return app
 
 
+class _InertFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+def _set_up_output() -> None:
+    if not launch.launched_first():  # so that everything is said once
+        sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
+    elif not stat.S_ISREG(os.fstat(1).st_mode):  # a pipe may end at a terminal, as a launcher's does
+        stream: Any = InertStream(sys.stdout.buffer)
+        sys.stdout = io.TextIOWrapper(stream, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_InertFormatter())
+    logging.getLogger("dtn").addHandler(handler)
+    logging.getLogger("dtn").setLevel(logging.INFO)
+
+
+def _is_light(arguments: list[str]) -> bool:
+    """Whether the command only prints, and one process does it about as fast as many."""
+    heavy = any(word.startswith(("-o", "--output", "--all", "--embeddings", "--data")) for word in arguments)
+    return "--help" in arguments or (arguments[0] in QUERIES and not heavy)
+
+
 def _run(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(import_module("dtn").__version__)
         return
+    if arguments == ["--srun-mpi"]:
+        print(launch.srun_type())
+        return
     wanted = arguments[0] if arguments and arguments[0] in COMMANDS else None
-    if not launch.launched_first():  # so that everything is said once
-        sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
+    if light := wanted and _is_light(arguments):
+        launch.stay_alone_in_a_shell()
+    _set_up_output()
     if wanted:
         launch.world()
-    logging.getLogger("dtn").addHandler(logging.StreamHandler())
-    logging.getLogger("dtn").setLevel(logging.INFO)
-    _application(wanted)(arguments or ["--help"], prog_name="dtn")
+        if not light and not any(word.startswith("--threads") for word in arguments):
+            launch.note_idle_cores()
+    with nullcontext() if wanted in STOP_GRACEFULLY else signals.never_deferred():
+        _application(wanted)(arguments or ["--help"], prog_name="dtn")
 
 
 def _fail(message: str, status: int) -> NoReturn:
     """Say it once if every process failed. If only some did, say it here, and end the others."""
+    message = inert(message)
     print(message, file=sys.stderr, flush=True)
     if not launch.all_failed():
         if not launch.launched_first():
@@ -71,11 +106,16 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def main() -> None:
-    """Exit status: 0 done, 2 bad input or usage, 75 stopped with a checkpoint, 130 Ctrl-C, else 1."""
+    """Exit status: 0 done, 2 bad input or usage, 75 stopped with a checkpoint, 128 + a signal, else 1."""
     try:
         _run(sys.argv[1:])
     except InputError as error:
         _fail(f"dtn: {error}", 2)
+    except CutShort as stop:
+        _fail(f"dtn: {stop}", stop.status)
+    except MemoryError as error:
+        limit = memory.format_bytes(memory.allowance(launch.local()))
+        _fail(f"dtn: out of memory, of which a process has at most {limit}. {error}".rstrip(), 1)
     except OSError as error:
         _fail(f"dtn: {error.strerror if error.strerror and not error.filename else error}", 1)
     except Exception:

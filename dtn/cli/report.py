@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from dtn.analysis.report import OPENING
 from dtn.api.models import load
 from dtn.cli.keys import ModelFile
 from dtn.parallel.launch import world
 from dtn.storage.atomic import check_output
+from dtn.storage.names import chosen_name, opens_with
 
 
 def command(
@@ -22,7 +24,9 @@ def command(
     top: Annotated[int, typer.Option(min=1, help="Labels to list in each mode of a component.")] = 8,
 ) -> None:
     """Write one self-contained page: convergence, time by phase, and each component's top labels."""
-    loaded, output = load(model, world()), output or Path(f"{model.stem}.html")
+    loaded = load(model, world())
+    default_names = [Path(f"{model.stem}.html"), Path(f"{model.stem}.report.html")]
+    output = output or chosen_name(default_names, "report of dtn's", opens_with(OPENING), world())
     check_output(output, [model], world())
     loaded.report(output, title=model.name, components=components, top=top)
     logging.getLogger("dtn").info("wrote %s", output)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from dtn.errors import InputError
 from dtn.io import sources
 from dtn.io.formats import detection
@@ -42,11 +44,22 @@ class KeptCopy:
         self.paths, self.options = paths, options
         self._unsaved: tuple[Any, dict[str, Any]] | None = None
 
+    def _is_a_copy(self) -> bool:
+        """Whether the file at the copy's name is an earlier copy, or the remains of one."""
+        if content_of(self.path) == "tensor":
+            with suppress(InputError), reading(self.path, "tensor") as root:
+                return "origin" in root
+        try:
+            h5py.File(self.path, "r", locking=False).close()
+        except OSError:
+            return self.checkpoint.exists() and (h5py.is_hdf5(self.path) or not self.path.stat().st_size)
+        return False
+
     def _survey(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
         """Where the data come from, unless they are binary; and the copy's record, if it agrees."""
         if detection.recognises(self.paths[0]):
             return None, None
-        if self.path.exists() and content_of(self.path) is None and not self.checkpoint.exists():
+        if self.path.exists() and not self._is_a_copy():
             raise InputError(f"the checkpoint needs the name {self.path}, which another file has")
         names = [str(path.resolve()) for path in self.paths]
         origin = plain({"paths": names, "options": self.options, "stamps": _stamps(self.paths)})

@@ -11,6 +11,7 @@ from dtn.parallel.launch import launched_first
 STOPPING = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 _received: list[int] = []
+_may_defer = True
 
 
 def _note(number: int, _: object) -> None:
@@ -27,10 +28,16 @@ def received() -> bool:
     return bool(_received)
 
 
+def exit_status() -> int:
+    """The shell's status for a program that the first signal ended; 0 if none has come."""
+    return 128 + _received[0] if _received else 0
+
+
 @contextmanager
 def deferred() -> Iterator[None]:
     """Note the stopping signals, instead of ending. A second Ctrl-C interrupts. Blocks may nest."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(STOPPING[0]) is _note:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not _may_defer or not in_main_thread or signal.getsignal(STOPPING[0]) is _note:
         yield
         return
     earlier = {number: signal.signal(number, _note) for number in STOPPING}
@@ -40,3 +47,14 @@ def deferred() -> Iterator[None]:
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         _received.clear()
+
+
+@contextmanager
+def never_deferred() -> Iterator[None]:
+    """For work made of several fits: a signal ends it as it would any program, and not just one fit."""
+    global _may_defer
+    before, _may_defer = _may_defer, False
+    try:
+        yield
+    finally:
+        _may_defer = before

@@ -23,6 +23,7 @@ from dtn.io.text_files import TextFile
 from dtn.io.writers import label_column, rounds
 from dtn.networks.factorization import Factorization
 from dtn.parallel.group import Group
+from dtn.storage.names import chosen_name
 
 Arrays = dict[str, Any]
 
@@ -121,12 +122,20 @@ def write_ktensor(arrays: Arrays, path: Path, group: Group) -> None:
             sink.matrix(factor)
 
 
+def _is_splatt_matrix(path: Path) -> bool:
+    """SPLATT's .mat files are text, and MATLAB's own have the same ending."""
+    with path.open("rb") as file:
+        return not file.read(128).translate(None, b"0123456789+-.eE \t\r\n")
+
+
 def write_splatt(arrays: Arrays, path: Path, group: Group) -> None:
     factors = numbered(arrays, "factor")
     if group.any((stale := splatt_factor(path, len(factors))).exists()):
         raise InputError(
             f"{stale} would be taken for a factor of this model; remove it, or choose another name"
         )
+    for name in (path, *(splatt_factor(path, mode) for mode in range(len(factors)))):
+        chosen_name([name], "matrix of SPLATT's", _is_splatt_matrix, group)
     with ExitStack() as stack:  # no file is replaced until all are written
         stack.enter_context(sink_at(path, group)).matrix(arrays["weights"][:, None])
         for mode, factor in enumerate(factors):
