@@ -35,12 +35,15 @@ class Lines:
         self.box = grid_box(array.shape, across, self.group) if self.are_cut else array.box
         self.letters = "".join(chr(0x100 + axis) for axis in range(len(array.shape)))
 
-    def _require(self, needed: int, what: str) -> None:
+    @property
+    def _held(self) -> int:
         values = self.array.values
         whole = values.base if isinstance(values.base, np.ndarray) else values
-        held = self.reserved + whole.nbytes * self.array.disposable
+        return self.reserved + whole.nbytes * self.array.disposable
+
+    def _require(self, needed: int, what: str) -> None:
         with self.group.agreed():
-            memory.require(self.group, held + needed, what, "use lower ranks, or more processes")
+            memory.require(self.group, self._held + needed, what, "use lower ranks, or more processes")
 
     @cached_property
     def _largest_bytes(self) -> int:
@@ -154,8 +157,10 @@ class Lines:
         if self.are_cut:
             # Sending the products of the lines' parts is cheaper than sending the parts, if the rank is low.
             partial_bytes = self.group.max(8 * rank * math.prod(array.values.shape[axes:]))
-            if partial_bytes <= 0.4 * self._largest_bytes:
-                self._require(3 * partial_bytes, what)
+            is_cheaper = partial_bytes <= 0.4 * self._largest_bytes
+            if is_cheaper and not self.group.any(
+                self._held + 3 * partial_bytes > memory.allowance(self.group)
+            ):
                 partial = self._times(basis[array.box[:axes]], array.values)
                 return Boxed(partial, (0, *array.offset[axes:]), shape, self.group, True).moved(box)
         room = self._room_in_array(rank) if overwrite else None

@@ -38,6 +38,12 @@ def write_dense(path: str, shape: list[int]) -> dict[str, Any]:
     return {}
 
 
+def write_raw(path: str, source: str) -> dict[str, Any]:
+    """An .npy file's values without its header."""
+    np.load(source, mmap_mode="r").tofile(path)
+    return {}
+
+
 def read_sparse(path: str) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     """0-based coordinates, values and shape."""
     import pandas as pd

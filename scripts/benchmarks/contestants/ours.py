@@ -108,6 +108,34 @@ def fitter(problem: Problem, **options: Any) -> Fit:
     return fit
 
 
+def within_error(path: str, model: str, error: float) -> Result | None:
+    """The least seconds of three fits of an array in memory, and of three passes that only add it up."""
+    from mpi4py import MPI
+
+    world, stored = MPI.COMM_WORLD, np.load(path, mmap_mode="r")
+    first, last = (len(stored) * (world.rank + end) // world.size for end in (0, 1))
+    block = np.array(stored[first:last])
+    x = dtn.DenseTensor.from_parts(block, [first] + [0] * (block.ndim - 1), stored.shape)
+
+    def timed(call: Any) -> tuple[float, Any]:
+        world.Barrier()
+        start = time.perf_counter()
+        result = call()
+        return world.allreduce(time.perf_counter() - start, MPI.MAX), result
+
+    fits = [timed(partial(dtn.fit, x, model=model, error=error)) for _ in range(3)]
+    fitted = fits[0][1].gather()
+    planes = (fitted.select({fitted.modes[0]: fitted.labels[0][k]}).to_dense() for k in range(first, last))
+    missed = world.allreduce(sum(np.sum((a - b) ** 2) for a, b in zip(planes, block, strict=True)))
+    result = {
+        "seconds": min(seconds for seconds, _ in fits),
+        "pass": min(timed(block.sum)[0] for _ in range(3)),
+        "rank": fitted.rank,
+        "error": float(np.sqrt(missed) / x.norm()),
+    }
+    return None if world.rank else result
+
+
 def use(folder: str, count: int) -> Result:
     """Rows of (case, dtn's seconds, baseline, its seconds) for saving, loading and predicting."""
     rng = np.random.default_rng(0)
