@@ -32,7 +32,7 @@ ENVIRONMENT = {**os.environ, "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_rmap
 EAGER = """
 import os, pathlib
 from dtn import cli
-from dtn.fitting import checkpoints
+from dtn.fitting.checkpoints import file as checkpoints
 from dtn.parallel import launch
 checkpoints.LEAST_INTERVAL, checkpoints.TIME_SHARE = 0, float("inf")
 pathlib.Path(f"{launch.world().process}.pid").write_text(str(os.getpid()))

@@ -5,14 +5,15 @@ Every process makes every call.
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dtn.analysis.consistency import core_consistency
 from dtn.analysis.residuals import sparse_pieces
-from dtn.fitting import driver
-from dtn.fitting.settings import Settings
+from dtn.fitting.fit import fitted
+from dtn.fitting.options import Options
 from dtn.layouts.known import HELD_SHARE, held_out, subset
 from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import signals, threads
@@ -22,7 +23,7 @@ from dtn.tensors.sparse import SparseTensor
 MOST_CORE_ENTRIES = 1 << 22  # of the Tucker core behind a core consistency
 
 
-def _error_with_zeros(x: SparseTensor, settings: Settings) -> float | None:
+def _error_with_zeros(x: SparseTensor, settings: Options) -> float | None:
     """A tenth of all entries is set to zero for the fit, which so learns nine tenths of the tensor.
 
     The fit cannot tell a held-out zero from any other, so the zeros' error is a tenth of that at all of them.
@@ -30,37 +31,29 @@ def _error_with_zeros(x: SparseTensor, settings: Settings) -> float | None:
     held = held_out(x.columns, HELD_SHARE, settings.seed)
     if not x.group.any(held.any()) or not x.group.any(x.values[~held].any()):
         return None
-    model = driver.fit(subset(x, ~held), settings)
-    fitted = np.concatenate([values for *_, values in sparse_pieces(model, x)]) / (1 - HELD_SHARE)
-    errors = x.values[held] - fitted[held]
-    stored, squares = x.group.sum(np.array([fitted @ fitted, errors @ errors]))
+    model = fitted(subset(x, ~held), settings)
+    predicted = np.concatenate([values for *_, values in sparse_pieces(model, x)]) / (1 - HELD_SHARE)
+    errors = x.values[held] - predicted[held]
+    stored, squares = x.group.sum(np.array([predicted @ predicted, errors @ errors]))
     squares += HELD_SHARE * max(0, (model.norm() / (1 - HELD_SHARE)) ** 2 - stored)
     return math.sqrt(squares / HELD_SHARE) / math.prod(map(math.sqrt, x.shape))
 
 
-def _held_out_error(x: Any, model: Factorization, settings: Settings) -> float | None:
+def _held_out_error(x: Any, model: Factorization, settings: Options) -> float | None:
     """The root mean square error on entries that a fit has not seen. Unless some are unknown, it refits."""
     assert model.run is not None
     if settings.missing:
         return model.run.held_out_error
     if isinstance(x, SparseTensor) or settings.loss == "poisson":
-        return _error_with_zeros(driver.entries_to_fit(x, settings), settings)  # type: ignore[arg-type]
-    masked = settings.changed(missing=True, offsets=False, method="auto", samples=None)
-    if (
-        settings.nonnegative is True
-        and model.kind not in ("cp", "pitf")
-        and not all(map(model.network.modes, range(len(model.cores))))
-    ):
-        return None
-    return Record(driver.fit(x, masked).run or ()).held_out_error
+        return _error_with_zeros(settings.objective.entries(x), settings)
+    masked = replace(settings, missing=True, offsets=False, method="auto", samples=None)
+    return Record(fitted(x, masked).run or ()).held_out_error
 
 
-def compare_ranks(
-    x: SparseTensor | DenseTensor, ranks: Iterable[int], settings: Settings
-) -> Iterator[Record]:
+def compare_ranks(x: SparseTensor | DenseTensor, ranks: Iterable[int], settings: Options) -> Iterator[Record]:
     """A row for each rank, until a signal cuts one short."""
     for rank in ranks:
-        model = driver.fit(x, asked := settings.changed(rank=rank))
+        model = fitted(x, asked := replace(settings, rank=rank))
         assert model.run is not None
         row = Record(rank=rank, fit=model.run.fit, held_out_error=None, agreement=model.run.agreement)
         row.update(core_consistency=None, deviance=model.run.deviance, stop=model.run.stop)

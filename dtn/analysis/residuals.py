@@ -1,12 +1,10 @@
 """A tensor's stored entries beside an aligned model's values at them. Every process makes every call."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.errors import InputError
 from dtn.networks.contraction import contract
 from dtn.networks.factorization import Factorization
 from dtn.parallel.group import Group
@@ -63,10 +61,3 @@ def residual_squares(pieces: Iterable[Piece], group: Group) -> float:
     with group.agreed():
         squares = float(sum(np.square(data - fitted).sum() for _, data, fitted in pieces))
     return group.sum(squares)
-
-
-def fit_over_stored(model: Factorization, tensor: SparseTensor) -> float:
-    """The fit when the entries that are not stored are unknown."""
-    if not isinstance(tensor, SparseTensor) or not (norm := tensor.norm()):
-        raise InputError("the fit over known entries needs stored entries that are not all zero")
-    return 1 - math.sqrt(residual_squares(sparse_pieces(model, tensor), model.group)) / norm

@@ -1,8 +1,9 @@
 """Fitting a model, and drawing rows of its design matrices."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
@@ -10,79 +11,58 @@ from dtn.api.model import Model
 from dtn.api.models import wrap
 from dtn.arrays import Array
 from dtn.errors import InputError, unknown
-from dtn.fitting import driver
+from dtn.fitting.fit import fitted
 from dtn.fitting.methods import SAMPLERS
+from dtn.fitting.options import DECLARED, Options, require_number
 from dtn.fitting.scoring import as_fitted
-from dtn.fitting.settings import Settings, require_number
-from dtn.fitting.updates import pitf_ones
 from dtn.io.objects import as_tensor
 from dtn.networks.design import Design
+from dtn.networks.families import FAMILIES
 from dtn.networks.merging import mode_groups
 from dtn.parallel import threads
 
+P = ParamSpec("P")
 
-def fit(
-    x: Any,
-    rank: Any = None,
-    model: str | None = None,
-    *,
-    method: str = "auto",
-    samples: int | None = None,
-    error: float | None = None,
-    max_sweeps: int = 100,
-    tol: float = 1e-5,
-    time_limit: float | None = None,
-    seed: int = 0,
-    init: Any = None,
-    ridge: float | None = None,
-    nonnegative: bool | Sequence[str | int] = False,
-    loss: str = "squared",
-    missing: bool = False,
-    offsets: bool = True,
-    fixed: Sequence[str | int] = (),
-    starts: int = 1,
-    dtype: Any = None,
-    threads: int | None = None,
-    checkpoint: Any = None,
-    callback: Callable[[Any], Any] | None = None,
-    progress: bool = False,
-    comm: Any = None,
-) -> Any:
+
+def _taking(
+    options: Callable[P, Options],
+) -> Callable[[Callable[..., Any]], Callable[Concatenate[Any, P], Any]]:
+    """Show the declared options in a function's signature and help, and to type checkers."""
+
+    def decorate(function: Any) -> Any:
+        x, rank, model, _ = inspect.signature(function).parameters.values()
+        keywords = list(inspect.signature(options).parameters.values())[2:]
+        keywords = [keyword.replace(kind=keyword.KEYWORD_ONLY) for keyword in keywords]
+        function.__signature__ = inspect.Signature([x, rank, model, *keywords])
+        lines = (f"{name}: {declared.metadata['help']}" for name, declared in DECLARED.items())
+        function.__doc__ = (function.__doc__ or "").replace("{options}", "\n    ".join(lines))
+        return function
+
+    return decorate
+
+
+@_taking(Options)
+def fit(x: Any, rank: Any = None, model: str | None = None, **options: Any) -> Any:
     """Fit a model to a dtn tensor, or to an array of NumPy, SciPy, pydata/sparse, pyttb or xarray.
 
-    Every process makes this call.
+    Every process makes this call. In Python, `rank` is an integer, a sequence, or a dict by bond letter.
 
-    model: "cp" (the default), "tucker", "tt", "tr", "pitf", or an einsum expression.
-    rank: one integer for every bond, a sequence, or a dict by bond letter.
-    error: in place of `rank`, for Tucker and trains: the relative error allowed.
-    method: "auto", "als", "leverage", "product", or a published name such as "sts-cp".
-    samples: rows drawn for one solve; by default the method chooses, and grows, the number.
-    max_sweeps, tol, time_limit: `tol` bounds the change in fit over a sweep; 0 runs every sweep.
-    init: a named start, or a model, which is matched by label and left unchanged.
-    ridge: the weight of the cores' squared norms in the objective.
-    nonnegative, fixed: True or some modes; the modes that keep `init`'s values.
-    loss: "squared" or "poisson".
-    missing: absent entries and NaN are unknown, not zero. Held-out entries choose the ridge and when to stop.
-    offsets: with `missing`, CP, Tucker and PITF get an offset for each label, in extra columns.
-    starts: fit from so many starts, and keep the best.
-    dtype: "float32" for a model in single precision; "float64" to keep every sweep in double.
-    checkpoint: a file to save progress in, and to resume from.
-    callback: called with a `Step` after each sweep; returning True stops the fit.
+    {options}
 
     >>> dtn.fit(x, rank=2, model="tucker")
     <dtn.Tucker of (shop=3, item=3, month=2), rank (2, 2, 2), fit 1.0000>
     """
-    options = {name: value for name, value in locals().items() if name not in ("x", "comm")}
+    init, callback = options.get("init"), options.get("callback")
     if isinstance(init, Model):
         kind = init.factorization.kind
-        options["model"] = model or (init.expression if kind == "network" else kind)
+        model = model or (init.expression if kind == "network" else kind)
         options["init"] = init.factorization
     elif not isinstance(init, str | None):
         raise InputError(f"init must be the name of a start or a dtn model, not {type(init).__name__}")
     if callback is not None:
         options["callback"] = lambda step: callback(replace(step, model=lambda: wrap(step.model())))
-    settings = Settings(**options)
-    return wrap(driver.fit(as_tensor(x, comm), settings))
+    checked = Options(rank, model, **options)
+    return wrap(fitted(as_tensor(x, checked.comm), checked))
 
 
 def sample_rows(
@@ -107,8 +87,8 @@ def sample_rows(
         require_number("samples", samples, 0, whole=True)
         require_number("seed", seed, 0, whole=True)
         design = Design.of(held, core)
-        if held.kind == "pitf":
-            design = design.columns(np.flatnonzero(~pitf_ones(held.network)[core]))
+        if core in (ones := FAMILIES[held.kind].held_columns(held.network, has_offsets=False)[0]):
+            design = design.columns(np.flatnonzero(~ones[core]))
         if not design.modes or not all(part.gram_matrix.any() for part in design.parts):
             raise InputError(
                 f"the design matrix of core {core} is zero or has no data mode, so no row can be drawn"

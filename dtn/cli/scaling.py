@@ -13,7 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from dtn.cli import reading
-from dtn.cli.fit import option, parse_rank
+from dtn.cli.fit import option
+from dtn.cli.fitting import parse_rank
 from dtn.cli.output import Json, print_json, print_table
 from dtn.errors import InputError, unknown
 from dtn.parallel import launch, memory, subsets

@@ -1,28 +1,26 @@
 """Rows for the new labels of one mode, with the rest held fixed. Every process makes every call."""
 
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.fitting import continuing, planning
-from dtn.fitting.constrained import scales
-from dtn.fitting.constrained.completion import Completion
-from dtn.fitting.constrained.constraints import constraints_for
-from dtn.fitting.driver import entries_to_fit
-from dtn.fitting.loop import Loop, State
+from dtn.fitting import loop
 from dtn.fitting.meter import Meter
-from dtn.fitting.schedule import Schedule
-from dtn.fitting.settings import Settings
-from dtn.layouts import SparseSource
+from dtn.fitting.options import DECLARED, Options
+from dtn.fitting.parts import State, parts_for
+from dtn.fitting.roles import roles_for
+from dtn.fitting.stage import Penalty
+from dtn.fitting.starts import given
 from dtn.layouts.copies import distinct
-from dtn.layouts.known import KnownSource
+from dtn.networks import scales
 from dtn.networks.alignment import is_unlabelled, matching_modes, translate
 from dtn.networks.core import Core
-from dtn.networks.factorization import Factorization, Record
+from dtn.networks.factorization import Factorization
+from dtn.networks.families import FAMILIES
 from dtn.networks.merging import merged, mode_groups
 from dtn.parallel.group import Group
 from dtn.tensors.axes import Axis
@@ -30,7 +28,9 @@ from dtn.tensors.dense import DenseTensor
 from dtn.tensors.labels import NumberedLabels, TextLabels
 from dtn.tensors.sparse import SparseTensor
 
-MOST_SWEEPS, TOLERANCE = 500, 1e-10  # for the updates that need more than one sweep
+# For nonnegative rows, which one solve does not settle.
+MOST_SWEEPS = 500
+TOLERANCE = 1e-10
 
 
 def _appended(axis: Axis, texts: list[str], group: Group) -> Axis:
@@ -87,54 +87,52 @@ def _has_row(model: Factorization, mode: int, positions: Array) -> Array:
     return np.asarray(rows.any(axis=tuple(range(1, rows.ndim))))
 
 
-def _settings(model: Factorization) -> Settings:
+def _options(model: Factorization) -> Options:
     """The objective of the model's own fit."""
-    run: dict[str, Any] = model.run or {}
-    kept = {name: run[name] for name in ("ridge", "nonnegative", "loss", "missing") if run.get(name)}
     name = model.network.expression if model.kind == "network" else model.kind
-    return Settings(model=name, method="als", init=model, max_sweeps=MOST_SWEEPS, tol=TOLERANCE, **kept)
+    own = {option: value for option, value in asdict(model.objective).items() if option in DECLARED}
+    return Options(model=name, method="als", init=model, max_sweeps=MOST_SWEEPS, tol=TOLERANCE, **own)
 
 
-def _solved(model: Factorization, x: SparseTensor, core: int, settings: Settings) -> Core:
+def _solved(model: Factorization, x: SparseTensor, core: int, options: Options) -> Core:
     """The rows of x's slices, at the scale of the model's own."""
-    run, groups = Record(model.run or ()), mode_groups(model.network)
-    source = KnownSource(x, groups, None) if settings.missing else SparseSource(x, groups)
-    weighted = model.kind in ("cp", "pitf")
-    held = continuing.without_weights(model, int(not core)) if weighted else model
-    held = replace(held, cores=[each.astype(np.float64) for each in held.cores])
-    constraints = constraints_for(settings, held.network, x, bool(run.get("offsets")), [core])
-    constraints = replace(constraints, anchors=[model.mode_number(name) for name in run.get("anchors") or ()])
-    stored = merged(held)
-    held = continuing.at_working_scale(stored, constraints, balanced=True)
-    back: Any = 1.0
-    if model.kind == "cp":  # each column was scaled, an offset's perhaps by a negative number
-        rows = held.cores[core].matrix
-        inner, squares = (x.group.sum(np.vecdot(m.cores[core].matrix.T, rows.T)) for m in (stored, held))
-        back = np.where(squares > 0, inner, 1) / np.where(squares > 0, squares, 1)
-    means = scales.column_means(held, core)
-    held.cores[core] = continuing.with_new_rows(held, core, source, typical=True, seed=0)
-    held.cores[core] = source.conformed(held, core)
-    loop: Loop = planning.loop_for(source, settings, constraints, Meter(x.group))
-    schedule = planning.schedule_for(loop, held)
-    if isinstance(loop.update, Completion):  # its ridges are settled, so a plain loop serves
-        ridges: dict[str, Any] = {name: run.get(name) or 0.0 for name in ("offset_ridge", "anchor_ridge")}
-        update = replace(loop.update, centres={core: means}, **ridges)
-        loop, schedule = Loop(source, loop.method, update, [core], settings, loop.meter), Schedule()
-    state = State(held, schedule)
-    loop.run(state) if core in constraints.nonnegative else loop.sweep(state, left=0)
-    return Core(held.cores[core].values * back, held.cores[core].positions)
+    family, fitted = FAMILIES[model.kind], model.objective
+    source = options.objective.source_of(x, mode_groups(model.network), seed=None)
+    stored = family.working_form(model, weighted_core=int(not core))
+    roles = roles_for(options, family, stored.network, x, fitted.offsets, only=[core])
+    roles = replace(
+        roles, anchors=[stored.network.core_of(model.mode_number(name)) for name in fitted.anchors]
+    )
+    stored = merged(stored)
+    working = given.at_working_scale(stored, roles, balanced=True)
+    back = _column_scales(stored, working, core) if family.has_components else 1.0
+    roles = replace(roles, centres={core: scales.column_means(working, core)})
+    working.cores[core] = given.with_new_rows(working, core, source, typical=True, seed=0)
+    working.cores[core] = source.conformed(working, core)
+    parts = parts_for(source, options, family, roles, options.seed, Meter(x.group))
+    penalty = Penalty(fitted.ridge, fitted.offset_ridge, fitted.anchor_ridge)
+    state = State(working, parts.objective.settled_schedule(penalty))
+    loop.run(parts, state, options if core in roles.nonnegative else replace(options, max_sweeps=1))
+    return replace(state.model.cores[core], values=state.model.cores[core].values * back)
+
+
+def _column_scales(stored: Factorization, working: Factorization, core: int) -> Array:
+    """What turns each column of the working core into the stored one. An offset's may be negative."""
+    rows = working.cores[core].matrix
+    inner, squares = (stored.group.sum(np.vecdot(m.cores[core].matrix.T, rows.T)) for m in (stored, working))
+    return np.where(squares > 0, inner, 1) / np.where(squares > 0, squares, 1)
 
 
 def project(model: Factorization, x: Any, mode: int) -> Factorization:
     """The model with a row for each label of x that it has none for. Its other rows stay as they are."""
-    core, group, settings = model.network.core_of(mode), x.group, _settings(model)
+    core, group, options = model.network.core_of(mode), x.group, _options(model)
     if len(model.network.modes(core)) > 1:
         raise InputError(
             f"the mode {model.modes[mode]!r} shares its core with another, so it cannot grow alone"
         )
     if not isinstance(x, SparseTensor | DenseTensor):
         raise InputError("project needs stored entries, not a FunctionTensor")
-    entries: Any = entries_to_fit(x, settings)
+    entries: Any = options.objective.entries(x)
     entries = entries.entries_where(lambda slab: slab != 0) if isinstance(entries, DenseTensor) else entries
     entries.require_finite()
     entries = _new_entries(model, entries, mode)
@@ -145,7 +143,7 @@ def project(model: Factorization, x: Any, mode: int) -> Factorization:
                 f"the data has no entries for new labels of {model.modes[mode]!r}"
             )
         return model
-    new, old = _solved(model, entries, core, settings), model.cores[core].moved(group, None)
+    new, old = _solved(model, entries, core, options), model.cores[core].moved(group, None)
     assert new.positions is not None and old.positions is not None
     positions = np.union1d(old.positions, new.positions)
     values = old.local_rows(positions)

@@ -2,32 +2,36 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from dtn.arrays import Array
-from dtn.layouts import Source, Tensor, source_of
-from dtn.networks.core import Core
+from dtn.errors import InputError
+from dtn.layouts import Tensor, source_of
+from dtn.layouts.known import KnownSource
 from dtn.networks.factorization import Factorization
+from dtn.networks.families import FAMILIES
 from dtn.networks.merging import merged, mode_groups
+from dtn.tensors.sparse import SparseTensor
 
 
 def as_fitted(model: Factorization) -> Factorization:
-    """The model as the loop holds it: float64, merged modes, and CP's weights inside its first factor."""
-    cores, network = [core.astype(np.float64) for core in model.cores], model.network
-    if len(network.ranks) == 1 and model.kind != "tucker" and not network.modes(len(cores) - 1):
-        weights = cores.pop().values
-        cores[0] = Core(cores[0].values * weights, cores[0].positions, cores[0].bounds)
-        network = replace(network, terms=network.terms[:-1])
-    return merged(replace(model, network=network, cores=cores))
-
-
-def _source(model: Factorization, x: Tensor) -> Source:
-    return source_of(x, mode_groups(model.network))
+    """The model as the loop holds it: float64, merged modes, and any weights inside its first factor."""
+    network = model.network
+    # CP keeps its weights when it is aligned with modes in another order, but its kind becomes "network".
+    weighted = (
+        not network.modes(len(model.cores) - 1) and replace(network, terms=network.terms[:-1]).is_khatri_rao
+    )
+    return merged(FAMILIES["cp" if weighted else model.kind].working_form(model))
 
 
 def score(model: Factorization, x: Tensor) -> float:
-    """The exact fit; for a tensor that cannot be read whole, an estimate from sampled entries."""
-    source, model = _source(model, x), as_fitted(model)
+    """The fit over the entries that the model's objective counts; an estimate, if they cannot all be read."""
+    groups = mode_groups(model.network)
+    if not model.objective.missing:
+        source = source_of(x, groups)
+    elif isinstance(x, SparseTensor):
+        source = KnownSource(x, groups, seed=None)
+    else:
+        raise InputError("the fit over known entries needs stored entries, not a FunctionTensor")
+    model = as_fitted(model)
     return source.fit(model) if source.readable else source.estimate_fit(model, source.probe(seed=2**32))
 
 
@@ -37,7 +41,7 @@ def projected(model: Factorization, x: Tensor, core: int) -> Array:
     A core with a data mode gets a row for each occupied slice that this process owns.
     """
     network = model.network
-    rows = _source(model, x).project(
+    rows = source_of(x, mode_groups(network)).project(
         merged(replace(model, cores=[c.astype(float) for c in model.cores])), core
     )
     shape = network.bond_shape(network.bonds(core))

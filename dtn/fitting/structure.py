@@ -3,15 +3,15 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.fitting.settings import require_number
+from dtn.fitting.options import Options, require_number
 from dtn.networks.contraction import BATCH, only, plan, primed, without
 from dtn.networks.design import connected_parts, cores_around
+from dtn.networks.families import Family
 from dtn.networks.network import NAMED_MODELS, Network, named_terms, parse
 from dtn.parallel import memory
 from dtn.parallel.group import Group
@@ -54,28 +54,16 @@ def network_for(model: str, rank: Any, order: int) -> Network:
     return Network(terms, output, ranks)
 
 
-def listed_ranks(kind: str, network: Network) -> Any:
-    """The ranks in the form that `dtn.fit` takes."""
-    ranks = list(network.ranks.values())
-    if kind in ("cp", "pitf"):
-        return ranks[0] // (math.comb(len(network.output), 2) if kind == "pitf" else 1)
-    return dict(network.ranks) if kind == "network" else ranks[:-1] if kind == "tt" else ranks
+def asked_network(options: Options, order: int) -> Network:
+    """With ranks of one, if they are still to come from `init` or from an error bound."""
+    return network_for(str(options.model), 1 if options.rank is None else options.rank, order)
 
 
-def with_feasible_ranks(kind: str, network: Network, sizes: Sequence[int], group: Group) -> Network:
-    """In a tree, a bond carries no more than the product of the other sides of either of its cores."""
-    if kind not in ("tucker", "tt"):
-        return network
-    ranks, before = dict(network.ranks), None
-    while ranks != before:
-        before = dict(ranks)
-        for term in network.terms:
-            for bond in only(term, ranks):
-                known = ranks | dict(zip(network.output, sizes, strict=True))
-                ranks[bond] = max(1, min(ranks[bond], math.prod(known[x] for x in without(term, bond))))
-    cut = replace(network, ranks=ranks)
+def with_feasible_ranks(family: Family, network: Network, sizes: Sequence[int], group: Group) -> Network:
+    """It says so if a rank is cut."""
+    cut = family.feasible(network, sizes)
     if cut != network and group.process == 0:
-        asked, kept = (",".join(map(str, listed_ranks(kind, each))) for each in (network, cut))
+        asked, kept = (",".join(map(str, family.listed_ranks(each))) for each in (network, cut))
         logging.getLogger("dtn").warning(f"ranks {asked} cut to {kept}: this tensor cannot use more")
     return cut
 

@@ -4,10 +4,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from dtn.fitting.loop import State, Watcher
+from dtn.fitting.loop import Watcher
+from dtn.fitting.parts import State
+from dtn.fitting.plan import Plan
 from dtn.networks.factorization import Record
 from dtn.parallel.group import Group
 
@@ -23,11 +25,14 @@ class Step:
     model: Callable[[], Any]
 
 
-def calling(callback: Callable[[Step], Any], snapshot: Callable[[State], Any], group: Group) -> Watcher:
+def calling(callback: Callable[[Step], Any], plan: Plan) -> Watcher:
     def watch(state: State) -> str | None:
+        def snapshot() -> Any:
+            return plan.presented(replace(state.model, cores=list(state.model.cores)), state.schedule)
+
         last = state.history[-1]
-        wish = callback(Step(last.sweep, last.seconds, last.fit, last.samples, lambda: snapshot(state)))
-        return "callback" if group.any(wish) else None
+        wish = callback(Step(last.sweep, last.seconds, last.fit, last.samples, snapshot))
+        return "callback" if plan.x.group.any(wish) else None
 
     return watch
 
@@ -60,3 +65,16 @@ def progress(shown: bool, sweeps: int) -> Iterator[Watcher]:
             yield lambda state: bar.update(
                 task, completed=len(state.history), description=_summary(state.history[-1])
             )
+
+
+@contextmanager
+def watching(plan: Plan, checkpoint: Watcher, deadline: float | None) -> Iterator[list[Watcher]]:
+    """The watchers that a fit's options ask for."""
+    options, group = plan.options, plan.x.group
+    with progress(options.progress and group.process == 0, options.max_sweeps) as show:
+        watchers = [show, checkpoint]
+        if options.callback:
+            watchers.append(calling(options.callback, plan))
+        if deadline is not None:
+            watchers.append(until(deadline, group))
+        yield watchers

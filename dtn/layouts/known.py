@@ -8,9 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from dtn.arrays import Array
+from dtn.errors import InputError
 from dtn.layouts.copies import Copy
+from dtn.layouts.entry_batches import squared_error
 from dtn.layouts.halo import Halo
 from dtn.layouts.sparse import SparseSource
+from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
 from dtn.parallel.routing import fingerprints
 from dtn.tensors.sparse import SparseTensor
@@ -65,6 +68,18 @@ class KnownSource(SparseSource):
     def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
         """The entries to fit: a start that projects the tensor needs no third arrangement."""
         return self.parts[0].rooted(mode)
+
+    def fitted_parts(self, holds_out: bool) -> list[SparseSource]:
+        return self.parts[:1] if holds_out else self.parts
+
+    def fitted_norm(self, holds_out: bool) -> float:
+        return math.hypot(*(part.norm for part in self.fitted_parts(holds_out))) or self.norm
+
+    def fit(self, model: Factorization) -> float:
+        """Over the known entries."""
+        if not self.norm:
+            raise InputError("the fit over known entries needs stored entries that are not all zero")
+        return 1 - math.sqrt(squared_error(self.parts, model)) / self.norm
 
     @cached_property
     def mean(self) -> float:

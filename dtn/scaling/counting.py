@@ -1,10 +1,11 @@
 """Counting what a fit does. Unlike times, counts mean the same with more processes than cores."""
 
 import tracemalloc
+from dataclasses import replace
 from typing import Any
 
-from dtn.fitting import driver
-from dtn.fitting.settings import Settings
+from dtn.fitting.fit import fitted
+from dtn.fitting.options import Options
 from dtn.tensors.sparse import SparseTensor
 
 SWEEPS = 3
@@ -17,11 +18,11 @@ def counted(x: SparseTensor, rank: int, samples: int | None) -> dict[str, Any]:
     `bytes` is the most that any received in the last sweep. `work` and `entries` are largest over mean.
     """
     method = "leverage" if samples else "als"
-    settings = Settings(rank, method=method, samples=samples, max_sweeps=SWEEPS, tol=0, threads=1)
-    driver.fit(x, settings.changed(max_sweeps=1))  # loading kernels is no part of the count
+    settings = Options(rank, method=method, samples=samples, max_sweeps=SWEEPS, tol=0, threads=1)
+    fitted(x, replace(settings, max_sweeps=1))  # loading kernels is no part of the count
     tracemalloc.start()
     try:
-        run = driver.fit(x, settings).run
+        run = fitted(x, settings).run
         peak = tracemalloc.get_traced_memory()[1] + sum(array.nbytes for array in (*x.columns, x.values))
     finally:
         tracemalloc.stop()

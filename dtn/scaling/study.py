@@ -10,9 +10,9 @@ import numpy as np
 
 from dtn import __version__
 from dtn.errors import InputError, unknown
-from dtn.fitting import driver
+from dtn.fitting.fit import fitted
 from dtn.fitting.meter import Meter
-from dtn.fitting.settings import Settings, require_number
+from dtn.fitting.options import Options, require_number
 from dtn.kernels import jit
 from dtn.parallel import launch, memory, subsets
 from dtn.parallel.group import Group
@@ -68,11 +68,11 @@ class Study:
     def grown(self, amount: int, processes: int, power: float = 1.0) -> int:
         return round(amount * processes**power) if self.weak else amount
 
-    def settings(self, processes: int, sweeps: int | None = None) -> Settings:
+    def settings(self, processes: int, sweeps: int | None = None) -> Options:
         given: dict[str, Any] = {name: getattr(self, name) for name in ("rank", "model", "method", "seed")}
-        samples = self.samples or (SAMPLES if Settings(**given).parts.sampler else None)
+        samples = self.samples or (SAMPLES if Options(**given).parts.sampler else None)
         samples = samples and self.grown(samples, processes, self.sample_growth)
-        return Settings(
+        return Options(
             **given, samples=samples, max_sweeps=sweeps or self.sweeps, tol=0, threads=self.threads
         )
 
@@ -88,7 +88,7 @@ def _fits(study: Study, group: Group, read: Callable[..., Any]) -> tuple[dict[st
         x = power_law(shape, study.grown(study.nnz, group.size), study.seed, group)
 
     def repeat(warming: bool) -> dict[str, Any]:
-        run = driver.fit(x, study.settings(group.size, min(2, study.sweeps) if warming else None)).run
+        run = fitted(x, study.settings(group.size, min(2, study.sweeps) if warming else None)).run
         assert run is not None and run.history
         seconds, received = run.seconds["sweeps"] / run.sweeps, run.history[-1].bytes
         return {"seconds": seconds, "bytes": received, "result": run.fit, "phases": run.phases}

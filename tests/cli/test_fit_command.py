@@ -27,14 +27,14 @@ def after_sweep(sweep, action):
         f"""
 import os, resource, signal
 from dtn.cli import main
-from dtn.fitting.loop import Loop
-sweep = Loop.sweep
-def disturbed(loop, state, left):
-    group = loop.source.group
+from dtn.fitting import loop
+sweep = loop.sweep
+def disturbed(parts, state, *rest):
+    group = state.model.group
     if len(state.history) == {sweep} and group.process == group.size - 1:
         {action}
-    return sweep(loop, state, left)
-Loop.sweep = disturbed
+    return sweep(parts, state, *rest)
+loop.sweep = disturbed
 main()
 """,
     )

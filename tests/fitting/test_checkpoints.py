@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import dtn
-from dtn.fitting import checkpoints, planning
-from dtn.fitting.schedule import Adaptive
+from dtn.fitting.checkpoints import file as checkpoints
+from dtn.fitting.schedules.adaptive import Adaptive
 from dtn.io.kept_copy import KeptCopy
 from dtn.parallel import group as groups
 from dtn.parallel import launch
@@ -78,8 +78,8 @@ def test_a_resumed_run_is_the_unbroken_one(tmp_path, kind, options):
 
 
 def test_auto_resumes_among_its_sampled_sweeps(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "schedule_for", lambda *_: Adaptive(samples=50))
-    monkeypatch.setattr("dtn.fitting.loop.Loop.relative_cost", lambda *_: 0.1)
+    monkeypatch.setattr("dtn.fitting.objectives.squared.schedule_for", lambda *_: Adaptive(samples=50))
+    monkeypatch.setattr("dtn.fitting.loop.relative_cost", lambda *_: 0.1)
     check_resumes(tmp_path / "run", "sparse", sweep=3)
 
 

@@ -5,7 +5,8 @@ import pytest
 from explicit import NETWORKS, as_function, as_sparse, random_cores, true_fit
 
 import dtn
-from dtn.fitting import costs, planning
+from dtn.fitting import costs
+from dtn.fitting.schedules import choice
 from dtn.parallel import launch
 
 RANKS = {"cp": 3, "tucker": (2, 4, 3), "tt": (2, 3), "tr": (2, 3, 2), "pitf": 2}
@@ -86,7 +87,7 @@ def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     """The costs are set as if the tensor were large."""
     monkeypatch.setattr(costs, "sampled_sweep", lambda network, samples, *_: samples / 4000)
     monkeypatch.setattr(costs, "exact_sweep", lambda *_: 1.0)
-    monkeypatch.setattr(planning, "FLOAT32_WORK", 0)
+    monkeypatch.setattr(choice, "FLOAT32_WORK", 0)
     array = noisy((40, 300, 20))
     array *= np.random.default_rng(0).random(array.shape) < 0.02
     fitted = dtn.fit(as_sparse(array), 3, samples=100, max_sweeps=sweeps)

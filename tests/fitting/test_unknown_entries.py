@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtn
-from dtn.fitting.constrained import completion
 
 
 def with_holes(array, known=0.6, seed=0):
@@ -96,7 +95,7 @@ def test_processes_and_rounds_do_not_change_the_model(kind, monkeypatch):
 
     seen = ratings(shape=(70, 50, 2))[1]
     alone = dtn.fit(seen, 2, kind, missing=True, max_sweeps=5, comm=local())
-    monkeypatch.setattr(completion, "ROUND_ENTRIES", 1)
+    monkeypatch.setattr("dtn.fitting.problems.rows.ROUND_ENTRIES", 1)
     model = dtn.fit(seen, 2, kind, missing=True, max_sweeps=5)
     assert np.allclose(model.to_dense(), alone.to_dense(), atol=1e-6)
     assert model.run.held_out_error == pytest.approx(alone.run.held_out_error)

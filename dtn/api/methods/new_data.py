@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from dtn.api.base import Mode, ModelBase
-from dtn.networks.alignment import aligned, counted_entries, has_unknowns, on_group
+from dtn.networks.alignment import aligned, counted_entries, on_group
 from dtn.parallel import threads
 
 
@@ -16,14 +16,11 @@ class NewData(ModelBase):
         >>> round(model.score(2 * x.to_dense()), 2)
         0.5
         """
-        from dtn.analysis.residuals import fit_over_stored
         from dtn.fitting.scoring import score
 
         x = counted_entries(self.factorization, self._tensor(x))
         with threads.using(x.group.cores):
-            return (fit_over_stored if has_unknowns(self.factorization) else score)(
-                aligned(self.factorization, x), x
-            )
+            return score(aligned(self.factorization, x), x)
 
     def project(self, x: Any, mode: Mode) -> Self:
         """A new model, extended by x's new labels in one mode, the rest held fixed.

@@ -1,29 +1,27 @@
-"""Higher-order orthogonal iteration, as an update of the one loop."""
+"""Higher-order orthogonal iteration, as a constraint in the one loop."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from dtn.fitting.problems import Problem
+from dtn.fitting.constraints import Unconstrained
+from dtn.fitting.problems.shared import SharedGram
 from dtn.fitting.spectral.boxes import Boxed
 from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
 from dtn.fitting.spectral.subspaces import Cut
-from dtn.fitting.updates import LeastSquares
 from dtn.networks.core import Core
 from dtn.parallel import memory
 
 
-@dataclass
-class OrthogonalIteration(LeastSquares):
+class OrthogonalIteration(Unconstrained):
     """A Tucker factor becomes the leading singular vectors of the tensor projected on the other factors.
 
     The core is solved for last, by least squares. Every process makes every call.
     """
 
-    def __call__(self, problem: Problem) -> Core:
+    def with_shared_gram(self, problem: SharedGram) -> Core:
         if not problem.modes:
-            return super().__call__(problem)
+            return super().with_shared_gram(problem)
         model, source, group = problem.model, problem.source, problem.model.group
         positions, rank = source.positions[problem.modes[0]], model.network.width(problem.core)
         counts, width = group.counts(len(positions)), math.prod(model.network.ranks.values()) // rank

@@ -1,1 +1,0 @@
-"""Fits with a ridge, nonnegative or fixed cores, unknown entries or counts."""

@@ -1,0 +1,113 @@
+"""One fit, from a tensor and its options to a model. Every process makes every call."""
+
+import math
+import time
+from dataclasses import replace
+
+from dtn.errors import InputError
+from dtn.fitting import loop, record, structure, watchers
+from dtn.fitting.checkpoints.file import Checkpoint
+from dtn.fitting.meter import Meter
+from dtn.fitting.options import Options
+from dtn.fitting.parts import State, parts_for
+from dtn.fitting.plan import Plan, planned
+from dtn.fitting.record import Outcome
+from dtn.fitting.schedules.choice import FEWEST_SAMPLES
+from dtn.fitting.schedules.exact import Finished
+from dtn.fitting.spectral.compressed import compressed
+from dtn.fitting.starts import direct
+from dtn.fitting.starts.fresh import fresh_start, start_name
+from dtn.fitting.starts.given import continued_start, in_data_order
+from dtn.layouts import Source, Tensor
+from dtn.networks.factorization import Factorization
+from dtn.networks.merging import mode_groups
+from dtn.parallel import signals, threads
+from dtn.tensors.function import FunctionTensor
+
+SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
+MOST_COMPUTED = 1 << 23  # values of a function that `auto` may keep
+
+
+def _computed_if_small(x: Tensor, options: Options) -> Tensor:
+    """`auto` computes a function once, if a few sampled sweeps would ask it for as many values."""
+    if not isinstance(x, FunctionTensor) or not options.parts.adaptive or options.samples:
+        return x
+    small = x.nnz <= min(MOST_COMPUTED, 10 * FEWEST_SAMPLES * sum(x.shape))
+    return x.computed() if small and not options.objective.by_entry else x
+
+
+def _source(x: Tensor, options: Options) -> Source:
+    entries, network = options.objective.entries(x), structure.asked_network(options, len(x.shape))
+    source = options.objective.source_of(entries, mode_groups(network), options.seed)
+    if source.readable and not math.isfinite(source.norm):
+        entries.require_finite()
+    if source.readable and not source.norm:
+        which = "unknown or zero" if options.missing else "zero"
+        raise InputError(f"every entry of the tensor is {which}, so there is nothing to fit")
+    return source
+
+
+def _with_default_ridge(options: Options, source: Source) -> Options:
+    if not options.parts.ridge or options.ridge is not None or not source.readable:
+        return options
+    cores = len(source.sizes) + 1  # each has about that root of the tensor's norm
+    return replace(options, ridge=options.parts.ridge * min(source.norm, 1e150) ** (2 - 2 / cores))
+
+
+def _run_start(
+    plan: Plan, source: Source, given: Factorization | None, number: int, meter: Meter, deadline: float | None
+) -> Outcome:
+    """Run start `number`, counted from 0."""
+    options, blank, seed = plan.options, plan.blank(), plan.options.seed + number * SEED_STRIDE
+    checkpoint = Checkpoint(plan.x, options, meter, number)
+    with meter.phase("prepare"):
+        parts = parts_for(source, options, plan.family, plan.roles, seed, meter)
+        schedule = Finished() if direct.is_final(options) else parts.objective.schedule(blank.network)
+        parts.sketcher.arrange(schedule.always_samples)
+    with meter.phase("start"):
+        state = checkpoint.restored(blank, schedule)
+        if state is None and given is not None:
+            adds_rows = bool(options.max_sweeps) and not isinstance(schedule, Finished)
+            state = State(continued_start(given, parts.objective, adds_rows), schedule)
+        elif state is None:
+            sampled = schedule.always_samples and options.parts.samples_factors
+            state = State(
+                fresh_start(parts.objective, blank, start_name(parts.objective, number), seed, sampled),
+                schedule,
+            )
+    with watchers.watching(plan, checkpoint.watch, deadline) as watching:
+        stop = loop.run(parts, state, options, watching)
+    checkpoint.close(state, stop)
+    model, progress = loop.result(parts, state, loop.is_hurried(stop, options))
+    return Outcome(model, progress, stop, state.schedule, state.history)
+
+
+def _fit(x: Tensor, options: Options) -> Factorization:
+    meter = Meter(x.group)
+    meter.seconds["read"] = x.read_seconds
+    deadline = None if options.time_limit is None else time.monotonic() - x.read_seconds + options.time_limit
+    with meter.phase("prepare"):
+        source = _source(x, options)
+    with meter.phase("start"):
+        plan, given = planned(x, source, _with_default_ridge(options, source))
+        if options.parts.compresses:
+            source = compressed(source, plan.network, options.seed)
+    outcomes: list[Outcome] = []
+    with signals.deferred():  # one that comes as a start ends must stop the next
+        for number in range(options.starts):
+            outcomes.append(_run_start(plan, source, given, number, meter, deadline))
+            if outcomes[-1].stop in loop.EARLY_STOPS:
+                break
+    entries = source.entries_stored
+    del source, given  # the sorted copies make room for the finished model
+    with meter.phase("finish"):
+        best, of_starts = record.best_start(plan, outcomes)
+        del outcomes
+        model = plan.presented(best.model, best.schedule)
+    model.run = record.run_record(plan, model, entries, meter, of_starts)
+    return model
+
+
+def fitted(x: Tensor, options: Options) -> Factorization:
+    with threads.using(options.threads or x.group.cores):
+        return _fit(_computed_if_small(x, options), in_data_order(options, x))

@@ -1,0 +1,155 @@
+"""The options of a fit. `dtn.fit`, `dtn fit` and `dtn ranks` all take theirs from here."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import Field, dataclass, field, fields
+from functools import partial
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dtn.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from dtn.fitting.methods import Method
+    from dtn.fitting.objectives.base import Objective
+
+Check = Callable[[str, Any], Any]  # from an option's name and value to its value in standard form
+
+
+def require_number(name: str, value: Any, least: float, whole: bool = False, below: float = math.inf) -> Any:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not least <= value < below:
+        bounds = f"at least {least}" + (f" and below {below:g}" if below < math.inf else "")
+        raise InputError(f"{name} must be a {'whole ' * whole}number, {bounds}, not {value!r}")
+    return value
+
+
+def _whole(least: int) -> Check:
+    return partial(require_number, least=least, whole=True, below=2**63)
+
+
+def _real(below: float = math.inf) -> Check:
+    return partial(require_number, least=0, below=below)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _modes(name: str, modes: Any) -> list[str | int]:
+    if modes is None or modes is False:
+        return []
+    listed = list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]
+    if not all(isinstance(mode, str | Integral) and not isinstance(mode, bool) for mode in listed):
+        raise InputError(f"{name} must list the names or numbers of modes, not {modes!r}")
+    return [mode if isinstance(mode, str) else int(mode) for mode in listed]
+
+
+def _flag_or_modes(name: str, value: Any) -> bool | list[str | int]:
+    return bool(value) if isinstance(value, bool | np.bool_) else _modes(name, value) or False
+
+
+def _dtype(name: str, value: Any) -> str:
+    if value not in ("float32", "float64", np.float32, np.float64):
+        raise unknown(name, value, ("float32", "float64"))
+    return np.dtype(value).name
+
+
+def option(
+    default: Any, typed: type | None, text: str, check: Check | None = None, free: bool = False
+) -> Any:
+    """`typed` is its type on the command line, if it is there. A resumed fit may change a `free` option."""
+    return field(default=default, metadata={"typed": typed, "help": text, "check": check, "free": free})
+
+
+@dataclass(frozen=True)
+class Options:
+    """They are checked as they are made, also by `dataclasses.replace`, so every instance is valid."""
+
+    rank: Any = option(None, str, "One for every bond, a list, or by letter: 25, 30,30,10, a=8,b=6.")
+    model: str | None = option(None, str, "cp (default), tucker, tt, tr, pitf, or an einsum expression.")
+    method: str = option("auto", str, "auto, als, leverage, product, or a published name such as sts-cp.")
+    samples: int | None = option(None, int, "Rows drawn for one solve. Default: the method's.", _whole(1))
+    error: float | None = option(
+        None, float, "In place of a rank, for tucker and tt: the relative error allowed.", _real(below=1)
+    )
+    max_sweeps: int = option(100, int, "The most sweeps.", _whole(0), free=True)
+    tol: float = option(
+        1e-5, float, "Stop when a sweep changes the fit by less; 0 never does.", _real(), free=True
+    )
+    time_limit: float | None = option(
+        None, float, "Stop after the sweep that passes so many seconds.", _real(), free=True
+    )
+    seed: int = option(0, int, "The same seed, processes and threads give the same model.", _whole(0))
+    init: Any = option(None, str, "A named start, or a model, which is matched by label and left unchanged.")
+    ridge: float | None = option(None, float, "The weight of the cores' squared norms.", _real())
+    nonnegative: bool | Sequence[str | int] = option(
+        False, bool, "Keep every core nonnegative; in Python, it may list modes.", _flag_or_modes
+    )
+    loss: str = option("squared", str, "squared or poisson.")
+    missing: bool = option(False, bool, "Absent entries and NaN are unknown, not zero.", _flag)
+    offsets: bool = option(True, bool, "With unknown entries: fit an offset for each label too.", _flag)
+    fixed: Sequence[str | int] = option((), str, "The modes that keep the values of init.", _modes)
+    starts: int = option(1, int, "Fit from so many starts, and keep the best.", _whole(1))
+    dtype: Any = option(
+        None, str, "float32 for a model in single precision; float64 keeps every sweep in double.", _dtype
+    )
+    threads: int | None = option(
+        None, int, "Threads in each process. Default: the cores it was given.", _whole(1), free=True
+    )
+    checkpoint: Any = option(None, Path, "Save progress in this file; the same fit resumes.", free=True)
+    callback: Callable[[Any], Any] | None = option(
+        None, None, "Called with a `Step` after each sweep; returning True stops the fit.", free=True
+    )
+    progress: bool = option(False, bool, "Show each sweep on standard error.", free=True)
+    comm: Any = option(None, None, "The mpi4py communicator over which to spread an array.", free=True)
+
+    def __post_init__(self) -> None:
+        # These load the kernels, which `dtn --help` must not wait for.
+        from dtn.fitting.methods import model_named, require_honoured
+
+        for declared in fields(self):
+            value, check = getattr(self, declared.name), declared.metadata["check"]
+            if check and not (value is None and declared.default is None):
+                object.__setattr__(self, declared.name, check(declared.name, value))
+        object.__setattr__(self, "model", model_named(self.model, self.method))
+        if self.rank is not None and self.error is not None:
+            raise InputError("give a rank or an error bound, not both")
+        if self.rank is None and self.error is None and self.is_fresh:
+            raise InputError("give a rank" + " or an error bound" * (self.model in ("tucker", "tt")))
+        if self.fixed and self.is_fresh:
+            raise InputError("fixed modes keep the values of init, so give a model as init")
+        if self.starts > 1 and not self.is_fresh:
+            raise InputError("starts cannot be combined with a model as init, which is one start")
+        self.objective.require_supported(self)
+        require_honoured(self)
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the fit makes its own start."""
+        return isinstance(self.init, str | None)
+
+    @property
+    def kind(self) -> str:
+        """The model's name, or "network" for an expression."""
+        return "network" if "->" in str(self.model) else str(self.model)
+
+    @property
+    def parts(self) -> "Method":
+        from dtn.fitting.methods import method_named
+
+        return method_named(self.method, str(self.model))
+
+    @property
+    def objective(self) -> type["Objective"]:
+        from dtn.fitting.objectives import objective_named
+
+        return objective_named(self.loss, self.missing)
+
+
+DECLARED: dict[str, Field[Any]] = {declared.name: declared for declared in fields(Options)}

@@ -1,0 +1,1 @@
+"""One core's subproblem, which an objective sets and a constraint solves."""

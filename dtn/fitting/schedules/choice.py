@@ -1,0 +1,66 @@
+"""The schedule of a least-squares fit, from its method and the counts of the tensor."""
+
+import math
+
+import numpy as np
+
+from dtn.fitting.options import Options
+from dtn.fitting.roles import Roles
+from dtn.fitting.schedules.adaptive import Adaptive
+from dtn.fitting.schedules.exact import Schedule
+from dtn.fitting.schedules.sampled import Sampled
+from dtn.fitting.sketching import relative_cost
+from dtn.fitting.stage import Penalty, Stage
+from dtn.layouts import Source, SparseSource
+from dtn.networks.network import Network
+
+FLOAT32_WORK = 1 << 24  # nonzeros times rank, from which float32 sweeps repay their compilation
+FEWEST_SAMPLES = 1024
+GROWTH = 16  # how far a sampled method may raise the sample count that it chose
+CHECK_EVERY = 5, 25  # the fewest and most sampled sweeps between two exact fits, which cost a pass each
+
+
+def default_samples(source: Source, network: Network) -> int:
+    """A sparse tensor needs many more, since most of its fibers are empty."""
+    width = max(network.width(network.core_of(mode)) for mode in range(len(network.output)))
+    if isinstance(source, SparseSource):
+        return max(1 << 14, 1 << math.ceil(math.log2(512 * width)))
+    return max(FEWEST_SAMPLES, 32 * width)
+
+
+def schedule_for(source: Source, network: Network, roles: Roles, options: Options) -> Schedule:
+    method, penalty = options.parts, Penalty(float(options.ridge or 0))
+    sparse_cp = isinstance(source, SparseSource) and network.is_khatri_rao
+    # Only the sparse CP kernels gain from float32, whose range must also hold the tensor's squared norm.
+    narrow = "float32" if sparse_cp and 1e-12 < source.norm < 1e12 and not options.fixed else "float64"
+    dtype = narrow if options.dtype == "float32" else "float64"
+    if method.sampler is None:
+        return Schedule(dtype, penalty)
+    samples = options.samples or default_samples(source, network)
+    if isinstance(source, SparseSource):  # a guess at the entries in the sampled fibers
+        touched = source.entries_stored / 20 if sparse_cp and not roles.ones else math.inf
+    else:
+        touched = samples * sum(source.sizes)
+    if not method.adaptive or not source.readable:
+        every = 1
+        if source.readable:  # so that the checks cost less than the sweeps between them
+            every = int(
+                np.clip(1 / relative_cost(source, network, Stage(samples, dtype), touched), *CHECK_EVERY)
+            )
+        most = options.samples or GROWTH * samples
+        return Sampled(
+            dtype, penalty, samples=samples, most_samples=most, readable=source.readable, check_every=every
+        )
+    large = source.entries_stored * network.width(0) >= FLOAT32_WORK
+    early = narrow if large and options.dtype is None else dtype
+    cheap = relative_cost(source, network, Stage(samples, early), touched) < 0.2
+    plain = not (options.ridge or roles.ones or roles.nonnegative or options.fixed)
+    return Adaptive(
+        early,
+        penalty,
+        final_dtype=dtype,
+        # The noise of sampling would undo much of a model that is being continued.
+        samples=samples if cheap and options.is_fresh else None,
+        opening=sparse_cp and cheap,
+        exchanges=plain and network.is_khatri_rao and options.is_fresh,
+    )

@@ -1,0 +1,73 @@
+"""Plain exact sweeps, and what every schedule has."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from dtn.fitting.stage import Penalty, Progress, Stage
+
+
+class Verdict(NamedTuple):
+    converged: bool = False
+    keep: bool = False  # this model is the best so far, and a later one may be worse
+
+
+def least_gain(fit: float, tol: float) -> float:
+    """The gain in fit that still counts. A fit near zero gains little long before it has converged."""
+    return tol * min(1, max(10 * abs(fit), 1e-9))
+
+
+@dataclass
+class Schedule:
+    """Besides `given`, a schedule holds only plain numbers, so that a checkpoint can store it."""
+
+    dtype: str = "float64"
+    given: Penalty = Penalty()
+    fit: float | None = None  # the last that it was told
+    judges_start: ClassVar[bool] = False  # whether `begin` is to be called
+    always_samples: ClassVar[bool] = False
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.given
+
+    def start_stage(self) -> Stage:
+        """How the start is to be measured."""
+        return Stage()
+
+    def begin(self, start: Progress) -> bool:
+        """Take in how good the start is. Returns whether to keep it as the best model so far."""
+        return False
+
+    def stage(self, sweep: int, left: int) -> Stage | None:
+        """Sweep number `sweep`, from 1, after which at most `left` more may run. None ends the fit."""
+        return Stage(dtype=self.dtype, penalty=self.penalty)
+
+    def _gain(self, fit: float) -> float:
+        gain = math.inf if self.fit is None else fit - self.fit
+        self.fit = fit
+        return gain
+
+    def observe(self, progress: Progress, tol: float) -> Verdict:
+        """Take in the outcome of a sweep whose fit was checked."""
+        assert progress.fit is not None
+        return Verdict(abs(self._gain(progress.fit)) < least_gain(progress.fit, tol))
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether a stop now calls for a closing sweep. The stage for that one has none `left`."""
+        return False
+
+    def findings(self) -> dict[str, Any]:
+        """The fields of the run's record that this schedule decides."""
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "given"}
+
+
+class Finished(Schedule):
+    """For a decomposition that needs no sweep."""
+
+    def stage(self, sweep: int, left: int) -> None:
+        return None
