@@ -41,9 +41,9 @@ def with_options(without: Collection[str] = (), **defaults: Any) -> Callable[[Co
         if (kind := declared.metadata["typed"]) and name not in without:
             default = defaults.get(name, None if declared.default == () else declared.default)
             only_on = [f"--{name}"] if default is False else []  # such a flag needs no --no- form
-            option = typer.Option(*only_on, help=declared.metadata["help"], rich_help_panel="The fit")
+            option = typer.Option(*only_on, help=declared.metadata["help"])
             added[name] = Added(kind | None if default is None else kind, option, default)
         if name == "nonnegative":
-            option = typer.Option(help="Keep only these modes nonnegative.", rich_help_panel="The fit")
+            option = typer.Option(help="Keep only these modes nonnegative.")
             added["nonnegative_modes"] = Added(str | None, option, None)
     return lambda command: with_added(command, "options", added, _keywords)
