@@ -8,7 +8,7 @@ import numpy as np
 from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
 from dtn.fitting.spectral import svd
-from dtn.fitting.spectral.unfoldings import Cut
+from dtn.fitting.spectral.subspaces import Cut
 from dtn.kernels.columns import fill_uniform
 from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
 from dtn.networks.core import Core, find
