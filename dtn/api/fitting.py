@@ -14,6 +14,7 @@ from dtn.errors import InputError, unknown
 from dtn.fitting.fit import fitted
 from dtn.fitting.methods import SAMPLERS
 from dtn.fitting.options import DECLARED, Options, require_number
+from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.scoring import as_fitted
 from dtn.io.objects import as_tensor
 from dtn.networks.design import Design
@@ -85,6 +86,7 @@ def sample_rows(
         held = as_fitted(model.factorization)
         require_number("core", core, 0, whole=True, below=len(held.cores))
         require_number("samples", samples, 0, whole=True)
+        require_room_for_samples(samples, len(model.shape), group, gathered=True)
         require_number("seed", seed, 0, whole=True)
         design = Design.of(held, core)
         if core in (ones := FAMILIES[held.kind].held_columns(held.network, has_offsets=False)[0]):

@@ -278,7 +278,8 @@ def load(path: PathLike, comm: Any = None, *, verify: bool = False) -> Model:
     """Open a saved model. Large arrays stay on disk, and are read as they are used.
 
     The model is local, unless it is given a `comm`; then every process makes this call, and takes a
-    range of the rows. `verify` reads the large arrays too, to check them against their checksums.
+    range of the rows. Whatever is read is checked against its checksums. With `verify`, or on several
+    processes, the whole file is checked at once.
 
     >>> model.save("sales.h5")
     >>> dtn.load("sales.h5")
@@ -288,6 +289,6 @@ def load(path: PathLike, comm: Any = None, *, verify: bool = False) -> Model:
     from dtn.storage.hdf5 import reading
 
     group = local() if comm is None else group_of(comm)
-    with group.agreed(), reading(path, "model", verify and group.process == 0) as root:
+    with group.agreed(), reading(path, "model", verify) as root:
         factorization = read_factorization(root, group)
     return wrap(factorization)

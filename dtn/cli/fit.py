@@ -11,11 +11,13 @@ import typer
 import dtn
 from dtn.cli import fitting, reading
 from dtn.cli.output import Json, print_json
-from dtn.errors import InputError
+from dtn.errors import CutShort, InputError
 from dtn.fitting.options import Options
+from dtn.fitting.room import require_room_for_samples
 from dtn.io import sources
 from dtn.parallel import launch, signals
 from dtn.storage.atomic import check_output
+from dtn.storage.names import chosen_name, is_model, name_for_unfinished_model
 
 COMPILING = "compiling kernels for this machine, which takes a while; later runs reuse them"
 
@@ -27,7 +29,10 @@ def option(text: str, *names: str) -> Any:
 def _default_output(data: Path) -> Path:
     name = Path(data.resolve().name.partition(":")[0])
     name = name.with_suffix("") if name.suffix.lower() in (".gz", ".bz2", ".zst") else name
-    return Path(name.stem + (".model.h5" if name.suffix.lower() == ".h5" else ".h5"))
+    endings = [".model.h5"] if name.suffix.lower() == ".h5" else [".h5", ".model.h5"]
+    return chosen_name(
+        [Path(name.stem + ending) for ending in endings], "dtn model", is_model, launch.world()
+    )
 
 
 def _kept_copy(
@@ -74,6 +79,7 @@ def command(
         options["init"] = dtn.load(init, comm=launch.world())
     else:
         Options(**options)  # a wrong option is refused before a large file is read
+        require_room_for_samples(options["samples"] or 0, 2, launch.world())
     output, inputs = output or _default_output(data[0]), [*data, *([Path(init)] if init else [])]
     check_output(output, sources.inputs(inputs), launch.world())
     kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint else None
@@ -85,10 +91,15 @@ def command(
         with signals.deferred():
             fitted = dtn.fit(x, **options)
             del x
+            if fitted.run.stop == "signal":
+                output = name_for_unfinished_model(output, inputs, launch.world())
             fitted.save(output)
+            status = launch.world().max(signals.exit_status())
             if kept:
                 kept.keep()
     print_json(fitted.run) if json else print(_summary(fitted.run, output))
     if fitted.run.checkpoint:
         print(f"the same command resumes from {checkpoint}", file=sys.stderr)
         raise typer.Exit(os.EX_TEMPFAIL)
+    if fitted.run.stop == "signal":
+        raise CutShort(f"the fit was cut short, and {output} holds the best model so far", status)

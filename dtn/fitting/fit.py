@@ -12,6 +12,7 @@ from dtn.fitting.options import Options
 from dtn.fitting.parts import State, parts_for
 from dtn.fitting.plan import Plan, planned
 from dtn.fitting.record import Outcome
+from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.schedules.choice import FEWEST_SAMPLES
 from dtn.fitting.schedules.exact import Finished
 from dtn.fitting.spectral.compressed import compressed
@@ -109,5 +110,7 @@ def _fit(x: Tensor, options: Options) -> Factorization:
 
 
 def fitted(x: Tensor, options: Options) -> Factorization:
+    if options.samples:
+        require_room_for_samples(options.samples, len(x.shape), x.group)
     with threads.using(options.threads or x.group.cores):
         return _fit(_computed_if_small(x, options), in_data_order(options, x))

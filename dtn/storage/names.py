@@ -44,11 +44,12 @@ def _is_unfinished_model(path: Path) -> bool:
     return False
 
 
-def name_for_unfinished_model(output: Path, group: Group) -> Path:
+def name_for_unfinished_model(output: Path, inputs: Sequence[Path], group: Group) -> Path:
     """Where a model goes whose fit was cut short: to `output`, unless something finished is there.
 
     Every process makes this call.
     """
     marks = ["", ".partial", *(f".partial-{number}" for number in range(2, 100))]
     names = [output.with_name(output.stem + mark + output.suffix) for mark in marks]
+    names = [name for name in names if name.resolve() not in map(Path.resolve, inputs)]
     return chosen_name(names, "unfinished model", _is_unfinished_model, group)

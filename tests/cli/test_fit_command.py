@@ -71,9 +71,30 @@ def test_the_checkpoint_takes_no_other_file_of_the_job(run_dtn, name):
 
 
 def test_with_no_checkpoint_the_best_model_is_saved(run_dtn, tmp_path):
-    done = run_dtn(*FIT, "--model", "tucker", program=after_sweep(1, "os.kill(os.getpid(), signal.SIGINT)"))
+    interrupted = after_sweep(1, "os.kill(os.getpid(), signal.SIGINT)")
+    done = run_dtn(*FIT, "--model", "tucker", status=130, program=interrupted)
     assert "best so far" in done.stderr and "ranks 3,3,3; compression" in done.stdout
     assert dtn.load(tmp_path / "log.h5").run.stop == "signal"
+
+
+@pytest.mark.parametrize(
+    ("options", "processes", "status"), [((), 2, 143), (("--checkpoint", "run"), None, 75)]
+)
+def test_a_cut_short_refit_leaves_the_finished_model(run_dtn, tmp_path, options, processes, status):
+    dtn.CP(None, [[[1.0]]] * 2).save(tmp_path / "log.h5")
+    finished, signalled = (tmp_path / "log.h5").read_bytes(), after_sweep(1, "os.kill(os.getpid(), 15)")
+    done = run_dtn(*FIT, *options, processes=processes, status=status, program=signalled)
+    assert (tmp_path / "log.h5").read_bytes() == finished and "wrote log.partial.h5" in done.stdout
+    assert dtn.load(tmp_path / "log.partial.h5").run.sweeps == 2
+
+
+def test_a_default_name_spares_the_users_file_and_a_time_limit_is_no_failure(run_dtn, tmp_path):
+    dtn.write(np.ones((2, 2)), tmp_path / "log.h5")
+    mine = (tmp_path / "log.h5").read_bytes()
+    assert "(time_limit); wrote log.model.h5" in run_dtn(*FIT, "--time-limit", "0").stdout
+    (tmp_path / "log.model.h5").write_text("notes")
+    assert "is no dtn model" in run_dtn(*FIT, status=2).stderr
+    assert (tmp_path / "log.h5").read_bytes() == mine and (tmp_path / "log.model.h5").read_text() == "notes"
 
 
 def test_a_failed_write_ends_the_job_and_keeps_the_earlier_files(run_dtn, tmp_path):

@@ -66,8 +66,8 @@ def test_a_checkpoints_copy_replaces_only_a_copy(make):
 
 
 def test_an_unfinished_model_replaces_only_an_unfinished_one():
-    def name():
-        return name_for_unfinished_model(Path("m.h5"), local()).name
+    def name(*inputs):
+        return name_for_unfinished_model(Path("m.h5"), inputs, local()).name
 
     assert name() == "m.h5"
     for run in ({"stop": "signal"}, {"stop": "time_limit", "checkpoint": "run"}):
@@ -76,5 +76,6 @@ def test_an_unfinished_model_replaces_only_an_unfinished_one():
     for run in ({"stop": "converged"}, {"stop": "time_limit"}, {}):
         save("m.h5", **run)
         assert name() == "m.partial.h5"
+    assert name(Path("m.partial.h5")) == "m.partial-2.h5"
     Path("m.partial.h5").write_text("notes")
     assert name() == "m.partial-2.h5"

@@ -3,6 +3,7 @@
 import math
 import resource
 
+import numpy as np
 import pytest
 
 import dtn
@@ -83,5 +84,10 @@ def test_what_a_ulimit_forbids_is_refused(kind, counted):
     try:
         with pytest.raises(dtn.InputError, match="needs 5.49 GB of memory"):
             model.to_dense()
+        for large in ({"rank": 10_000}, {"rank": 2, "method": "leverage", "samples": 10**8}):
+            with pytest.raises(dtn.InputError, match="of memory"):
+                dtn.fit(np.ones((3, 3, 3)), **large)
+        with pytest.raises(dtn.InputError, match="drawing 100,000,000 samples needs"):
+            dtn.sample_rows(model, 0, 10**8)
     finally:
         resource.setrlimit(kind, before)

@@ -89,7 +89,7 @@ class Checkpoint:
         if self.path is None or (record := self._record) is None:
             return None
         group, schedule = self.group, deepcopy(schedule)
-        with group.agreed(), reading(self.path, "checkpoint", verify=group.process == 0) as root:
+        with group.agreed(), reading(self.path, "checkpoint", verify=True) as root:
             expect(root.record()["history"] == record.history, "another run is writing it")
             stored = {
                 name: read_factorization(root.child(name), group, blank.axes)
