@@ -65,6 +65,17 @@ def test_the_recommender_guide_adds_a_user(follow, tmp_path):
 
 def test_the_compression_guide_keeps_its_error_bound(follow, tmp_path):
     x, y, band = np.ogrid[1:2:32j, 1:3:31j, 1:4:12j]
-    np.save(tmp_path / "pines.npy", (1000 * (2 + np.sin(2 * x * y * band))).astype(np.uint16))
+    np.save(tmp_path / "pines.npy", array := (1000 * (2 + np.sin(2 * x * y * band))).astype(np.uint16))
     *table, saved = follow("compression.md")[-1].splitlines()
     assert len(table) == 6 and 0 < float(saved.split()[-1]) <= 0.05
+
+    def tails(mode):
+        """The relative error of the best matrix of each rank, for one mode's unfolding."""
+        squares = np.linalg.svd(np.moveaxis(array, mode, 0).reshape(array.shape[mode], -1) * 1.0)[1] ** 2
+        return np.sqrt(np.append(np.cumsum(squares[::-1])[::-1], 0) / squares.sum())
+
+    for mode, rank in enumerate(dtn.load(tmp_path / "tucker.h5").rank):
+        assert tails(mode)[rank] <= 0.05 < tails(mode)[rank - 1] * 3**0.5
+    for line, ranks in ((table[0], {0: 10, 1: 10, 2: 4}), (table[2], {0: 10, 2: 4})):
+        least = [tails(mode)[rank] for mode, rank in ranks.items()]
+        assert max(least) - 1e-4 <= float(re.search(r"error (\S+),", line)[1]) <= np.linalg.norm(least) + 1e-4

@@ -56,7 +56,7 @@ class DenseTensor(HasAxes):
             array = _real_block(array, "the tensor")
             axes = plain_axes(array.shape)
             digest = _digest(array) if group.size > 1 else None
-        if len(set(group.allgather(digest))) > 1:
+        if group.any(digest != group.broadcast(digest)):
             raise InputError(
                 "the array differs between processes; pass the same whole array on each, "
                 "or each one's block to DenseTensor.from_parts"
@@ -82,8 +82,10 @@ class DenseTensor(HasAxes):
             offset = tuple(position_array([offset], None, "the offset")[0].tolist())
             if any(at + size > limit for at, size, limit in zip(offset, sizes, shape, strict=True)):
                 raise InputError(f"a block of shape {sizes} at {offset} is outside the shape {shape}")
-        if len(shapes := sorted(set(group.allgather(shape)))) > 1:
-            raise InputError(f"the shape differs between processes: {shapes[0]} and {shapes[1]}")
+        first = group.broadcast(shape)
+        with group.agreed():
+            if shape != first:
+                raise InputError(f"the shape differs between processes: {first} and {shape}")
         require_tiling(offset, sizes, shape, group)
         return cls.from_block(block, offset, axes, group)
 
@@ -117,7 +119,9 @@ class DenseTensor(HasAxes):
 
     def stored_type(self) -> np.dtype:
         """A type that holds the values of every process's block, in this machine's byte order."""
-        return np.result_type(*self.group.allgather(self.block.dtype)).newbyteorder("=")
+        codes = np.array(list(np.typecodes["All"]))
+        held = self.group.max((codes == self.block.dtype.char).astype(np.int64))
+        return np.result_type(*codes[held > 0].tolist())
 
     def slabs(
         self, entries: int = SLAB_ENTRIES, dtype: Any = np.float64, in_order: bool = False
@@ -211,7 +215,9 @@ class DenseTensor(HasAxes):
         """
         with self.group.agreed():
             mine = math.hypot(*(checks.length(slab.ravel("K")) for _, slab in self.slabs()))
-        return math.hypot(*self.group.allgather(mine))
+        # Scaling by the largest keeps the squares from overflowing.
+        scale = self.group.max(0.0 if math.isnan(mine) or math.isinf(mine) else mine) or 1.0
+        return scale * math.sqrt(self.group.sum((mine / scale) ** 2))
 
     def to_dense(self) -> Array:
         """The whole array in float64, on every process; refused if it cannot fit in memory.

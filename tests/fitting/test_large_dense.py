@@ -106,7 +106,7 @@ def test_an_error_bound_gives_nearly_the_ranks_of_exact_svds(model, shape, dtype
 
 @pytest.mark.every_count
 @pytest.mark.usefixtures("as_if_large")
-@pytest.mark.parametrize("model", ["tucker"])
+@pytest.mark.parametrize("model", ["tucker", "tt"])
 @pytest.mark.parametrize("spikes", [0, 25])
 def test_the_bound_holds_whatever_the_sample_misses(model, spikes, monkeypatch):
     array, read = planted((70, 100, 90), 4, noise=0.01), []

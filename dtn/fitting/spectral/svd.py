@@ -16,6 +16,7 @@ from dtn.fitting.spectral.subspaces import SPARE, Cut
 from dtn.fitting.spectral.unfoldings import SparseUnfolding
 from dtn.layouts import DenseSource, Source, SparseSource
 from dtn.layouts.dense import SPARE_BYTES
+from dtn.layouts.source import fit_from
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network, named_terms
@@ -39,18 +40,25 @@ class Wanted:
         return Cut(self.ranks[bond] if self.ranks else None, loss, self.quick, self.seed + bond)
 
 
+def _most_doubles(source: Source) -> float:
+    """The entries of the largest projection that is kept in float64.
+
+    A tensor of a narrow type must not grow to several times its size at the first cut.
+    """
+    if not isinstance(source, DenseSource) or source.dtype.itemsize >= 8:
+        return math.inf
+    return max(SPARE_BYTES, 0.4 * source.dtype.itemsize * source.entries_stored) / 8
+
+
 class _Splitter:
     """Cuts a tensor down one bond after another. What a cut leaves of its share of the loss passes on."""
 
     def __init__(self, source: Source, wanted: Wanted, cuts: int) -> None:
         self.source, self.wanted, self.cuts = source, wanted, cuts
         self.most_doubles, error = math.inf, wanted.error
-        if isinstance(source, DenseSource) and (wanted.ranks or error >= FINEST_IN_FLOAT32):
-            # A tensor of a narrow type must not grow to several times its size at the first cut.
-            most = max(SPARE_BYTES, 0.4 * source.dtype.itemsize * source.entries_stored) / 8
-            if source.dtype.itemsize < 8 and most < source.entries_stored:
-                self.most_doubles = most
-                error = max(0, error - cuts * float(np.finfo(np.float32).eps))
+        if (wanted.ranks or error >= FINEST_IN_FLOAT32) and _most_doubles(source) < source.entries_stored:
+            self.most_doubles = _most_doubles(source)
+            error = max(0, error - cuts * float(np.finfo(np.float32).eps))
         self.loss = (error * source.norm) ** 2
 
     def split(self, array: Boxed, axes: int, bond: int, times: int = 1) -> tuple[Boxed, Boxed]:
@@ -141,7 +149,7 @@ def sequential_hosvd(source: Source, wanted: Wanted) -> list[Core]:
     if isinstance(source, SparseSource):
         return hosvd(source, wanted)
     order = len(source.sizes)
-    splitter = _Splitter(source, replace(wanted, quick=wanted.quick or not wanted.ranks), order)
+    splitter = _Splitter(source, wanted, order)
     rest, factors = _boxed(source, wanted.name)[0], []
     for mode in range(order):
         basis, rest = splitter.split(rest, 1, mode)
@@ -197,6 +205,14 @@ def ring_svd(source: Source, wanted: Wanted, randomized: bool = False) -> list[C
 
 def randomized_ring_svd(source: Source, wanted: Wanted) -> list[Core]:
     return ring_svd(source, wanted, randomized=True)
+
+
+def projection_fit(source: Source, model: Factorization) -> float:
+    """The fit of a model from this file. It is an orthogonal projection, so its norm spares a pass."""
+    first_rank = model.network.width(model.network.core_of(0))
+    if first_rank * source.entries_stored / source.sizes[0] > _most_doubles(source):
+        return source.fit(model)  # rounding to float32 has blurred the norm
+    return fit_from(source.norm, model.norm() ** 2, model.norm())
 
 
 def filled(network: Network, cores: list[Core]) -> list[Core]:

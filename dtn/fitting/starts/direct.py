@@ -73,7 +73,8 @@ def decomposition(x: Tensor, source: Source, options: Options) -> Factorization:
     if options.init is not None:
         raise InputError(f"{_asker(options)} makes its own start, so it cannot honour init")
     usable_norm(source.norm)
-    wanted = svd.Wanted(None, seed=options.seed, name=_asker(options))
+    # A method that is asked for by name takes exact SVDs. Otherwise only the bound matters.
+    wanted = svd.Wanted(None, seed=options.seed, quick=not options.parts.direct, name=_asker(options))
     if options.error is not None or options.parts.direct is None:
         return _within_error(x, source, options, wanted)
     network = structure.asked_network(options, len(x.shape))
