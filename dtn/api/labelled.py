@@ -23,10 +23,11 @@ def _intervals(model: Factorization, mode: int, labels: Sequence[Any]) -> Sequen
     axis = model.axes[mode]
     if axis.binning is None or not len(strangers := np.flatnonzero(find_labels(axis, labels) < 0)):
         return labels
-    from dtn.io.tables.timestamps import bin_labels
+    from dtn.io.options import usual_for
+    from dtn.io.tables.intervals import bin_labels
 
     texts = [str(label) for label in labels]
-    found = bin_labels([texts[row] for row in strangers], axis.binning, fit_options(model).get("day_first"))
+    found = bin_labels([texts[row] for row in strangers], axis.binning, usual_for([axis], fit_options(model)))
     for row, label in zip(strangers, found, strict=True):
         texts[row] = label or texts[row]
     return texts

@@ -6,12 +6,14 @@ from typing import Any
 
 from dtn.api.labelled import fit_options
 from dtn.cli.reading import Reader
-from dtn.io.reading import is_table
-from dtn.io.tables.timestamps import column_of
+from dtn.io.options import Options, usual_for
+from dtn.io.reading import is_table, read_with
+from dtn.io.tables.intervals import column_of
 from dtn.networks.factorization import Factorization
 
-_FOR_LABELS = ("modes", "na", "skip_bad_rows", "header", "day_first")
-_FOR_VALUES = ("value", "repeats", "transform", "decimal")
+# These say what the data means. How a file is written may differ, so there the fit's options only break ties.
+_FOR_LABELS = ("modes", "na", "skip_bad_rows")
+_FOR_VALUES = ("value", "repeats", "transform")
 
 
 def read_like_fit(read: Reader, data: Sequence[Path], model: Factorization, only: Sequence[int] = ()) -> Any:
@@ -33,4 +35,5 @@ def read_like_fit(read: Reader, data: Sequence[Path], model: Factorization, only
         )
         if len(only) > 1 and named:
             options["modes"] = [options["modes"][mode] for mode in only]
-    return read(data, **{name: options[name] for name in kept if name in options})
+    keywords = {**{name: options[name] for name in kept if name in options}, **read.given}
+    return read_with(data, Options.checked(keywords, usual_for(model.axes, options)), model.group)

@@ -10,16 +10,18 @@ import typer
 from dtn import errors
 from dtn.api.labelled import UNKNOWN, fit_options, values_at
 from dtn.api.models import load
+from dtn.cli import reading
 from dtn.cli.keys import ModelFile
 from dtn.cli.output import Json, print_json
 from dtn.io import sources
+from dtn.io.options import Options
 from dtn.io.tables.reading import scan_labels
 from dtn.io.tables.writing import appending, check_table_output
 from dtn.networks.factorization import Factorization
 from dtn.parallel.launch import world
 
 
-def _predict(model: Factorization, table: Path, strict: bool, emit: Any) -> None:
+def _predict(model: Factorization, table: Path, options: Options, strict: bool, emit: Any) -> None:
     """Call `emit(labels by mode, values)` for each batch of the table's rows."""
     empty = 0
 
@@ -29,12 +31,13 @@ def _predict(model: Factorization, table: Path, strict: bool, emit: Any) -> None
         empty += int(np.isnan(values).sum())
         emit(dict(zip(model.modes, columns, strict=True)), values)
 
-    scan_labels(table, model.axes, add, fit_options(model))
+    scan_labels(table, model.axes, add, fit_options(model), options)
     add([[] for _ in model.axes])  # so that a table with no rows still gets its header
     if empty:
         logging.getLogger("dtn").warning(f"left {empty:,} row{'s' * (empty > 1)} with an unknown label empty")
 
 
+@reading.with_label_options
 def command(
     model: ModelFile,
     table: Annotated[
@@ -47,12 +50,15 @@ def command(
         str, typer.Option(help="What a row with an unknown label gives: error, or empty.")
     ] = "error",
     as_json: Json = False,
+    *,
+    read: reading.Reader,
 ) -> None:
-    """Give each row's labels and the model's value there, in the table's order."""
+    """Give each row's labels and the model's value there, in order. TABLE is read as the fit's was."""
     if unknown not in UNKNOWN:
         raise errors.unknown("treatment of unknown labels", unknown, UNKNOWN)
     if output and as_json:
         raise errors.InputError("give only one of --output and --json")
+    options = Options.checked(read.given)
     if output:
         check_table_output(output, sources.inputs([model, table]), world())
     with world().agreed():
@@ -66,8 +72,10 @@ def command(
                 rows.append({"key": dict(zip(labels, key, strict=True)), "prediction": value})
 
         if as_json:
-            _predict(loaded, table, strict, collect)
+            _predict(loaded, table, options, strict, collect)
             print_json(rows)
         else:
             with appending(output) as append:
-                _predict(loaded, table, strict, lambda labels, values: append({**labels, name: values}))
+                _predict(
+                    loaded, table, options, strict, lambda labels, values: append({**labels, name: values})
+                )

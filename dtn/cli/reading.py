@@ -11,6 +11,7 @@ import typer
 
 import dtn
 from dtn.errors import InputError
+from dtn.io.options import DIALECT_OPTIONS
 
 Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Tensor or table files, or a folder.")]
 
@@ -26,6 +27,13 @@ _OPTIONS: dict[str, tuple[Any, Any]] = {
     "header": (bool | None, typer.Option("--header/--no-header", help="For columns given by number.")),
     "decimal": (str | None, typer.Option(help="The decimal mark of a table's values: '.' or ','.")),
     "day_first": (bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")),
+    "time_format": (
+        str | None,
+        typer.Option(help="seconds, milliseconds, spreadsheet (day numbers), or a pattern such as %y%m%d."),
+    ),
+    "delimiter": (str | None, typer.Option(help="The text between cells, as in '::' or tab.")),
+    "quotes": (bool | None, typer.Option("--quotes/--no-quotes", help="Whether quotes enclose cells.")),
+    "encoding": (str | None, typer.Option(help="Of a table that is not UTF-8, as in cp1252.")),
 }
 
 
@@ -50,15 +58,15 @@ def _parsed(name: str, setting: Any) -> Any:
     return setting
 
 
-def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `dtn.read`. It receives them as its keyword `read`, a Reader."""
+def with_options(command: Callable[..., None], names: Sequence[str] = tuple(_OPTIONS)) -> Callable[..., None]:
+    """Give a command these options of `dtn.read`. It receives them as its keyword `read`, a Reader."""
 
     @wraps(command)
-    def run(**arguments: Any) -> None:
-        settings = {name: arguments.pop(name) for name in _OPTIONS}
+    def run(*arguments: Any, **keywords: Any) -> None:
+        settings = {name: keywords.pop(name, None) for name in _OPTIONS}
         settings["skip_bad_rows"] = settings["skip_bad_rows"] or None
         given = {name: _parsed(name, setting) for name, setting in settings.items() if setting is not None}
-        command(**arguments, read=Reader(given))
+        command(*arguments, **keywords, read=Reader(given))
 
     own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "read"]
     added = [
@@ -69,7 +77,13 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
             annotation=Annotated[kind, option],
         )
         for name, (kind, option) in _OPTIONS.items()
+        if name in names
     ]
     run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
     return run
+
+
+def with_label_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that takes only labels from a table."""
+    return with_options(command, ("modes", "day_first", "time_format", *DIALECT_OPTIONS))

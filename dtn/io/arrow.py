@@ -4,6 +4,8 @@ PyArrow's own conversions, and any Python scalar given to its functions, import 
 installed. That takes longer than a small fit, so these go by the buffers.
 """
 
+import string
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.arrays import Array
-from dtn.parallel.launch import local
-from dtn.tensors.labels import TextLabels
+from dtn.tensors.labels import TextLabels, text_buffers
 
 ArrowArray = Any
 
@@ -43,7 +44,7 @@ def from_texts(texts: Sequence[str]) -> ArrowArray:
 
 
 def take(array: ArrowArray, rows: Array) -> ArrowArray:
-    return array.take(from_numpy(rows))
+    return pc.take(array, from_numpy(rows), boundscheck=False)
 
 
 def matches(texts: ArrowArray, pattern: str) -> Array:
@@ -61,9 +62,73 @@ def to_floats(texts: ArrowArray) -> tuple[Array, Array]:
         return numbers, ~good
 
 
-def from_bytes(data: Array, offsets: Array) -> ArrowArray:
-    """The texts `data[offsets[k] : offsets[k + 1]]`."""
-    return TextLabels(data, offsets, local()).to_arrow()
+def joined(texts: ArrowArray) -> bytes:
+    """All the texts end to end, in which a character is looked for much faster than in each."""
+    return text_buffers(texts)[0].tobytes()
+
+
+def holds(texts: ArrowArray, byte: int) -> Array:
+    """Whether each text holds this byte, which few do."""
+    data, offsets = text_buffers(texts)
+    found = np.zeros(len(texts), bool)
+    found[np.searchsorted(offsets, np.flatnonzero(data == byte), "right") - 1] = True
+    return found
+
+
+def replaced(array: ArrowArray, rows: Array, others: ArrowArray) -> ArrowArray:
+    """The array with `others` in these rows."""
+    places = np.arange(len(array))
+    places[rows] = len(array) + np.arange(len(rows))
+    return take(pa.concat_arrays([array, others]), places)
+
+
+def byte_set(characters: str) -> Array:
+    """For each byte, whether one of these characters holds it."""
+    return np.bincount(list(characters.encode()), minlength=256).astype(bool)
+
+
+def among(texts: ArrowArray, words: Sequence[str]) -> Array:
+    """Whether each text is one of the words, but for white space around it."""
+    data, offsets = text_buffers(texts)
+    found = offsets[1:] == offsets[:-1]
+    if len(data):  # most texts are ruled out by their first byte
+        initials = byte_set(string.whitespace + "".join(word[:1] for word in words))
+        found |= initials.take(data.take(offsets[:-1], mode="clip"))
+    if len(rows := np.flatnonzero(found)):
+        trimmed = pc.ascii_trim_whitespace(take(texts, rows))
+        found[rows] = to_numpy(pc.is_in(trimmed, value_set=from_texts(words)))
+    return found
+
+
+def prefixes(texts: ArrowArray) -> Array:
+    """The first eight bytes of each text, as numbers that sort as the texts do."""
+    data, offsets = text_buffers(texts)
+    data = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) - 7, ">u8", data, strides=(1,))[offsets[:-1]].astype(np.uint64)
+    spare_bits = 8 * np.maximum(8 - np.diff(offsets), 0).astype(np.uint64)
+    return words >> spare_bits << spare_bits
+
+
+def as_words(array: ArrowArray) -> Array | None:
+    """A 64-bit number that tells each text from all others, if the texts are that short."""
+    if not is_text(array.type):
+        return None
+    data, offsets = text_buffers(array)
+    return prefixes(array) if np.diff(offsets).max(initial=0) <= 8 and data.all() else None
+
+
+def composed(texts: ArrowArray) -> ArrowArray:
+    """Texts with no nulls in Unicode's composed form (NFC), in which an accented letter has one spelling."""
+    whole = joined(texts)
+    if whole.isascii() or unicodedata.is_normalized("NFC", whole.decode()):
+        return texts
+    rows = np.flatnonzero(~to_numpy(pc.string_is_ascii(texts)))
+    mended = [unicodedata.normalize("NFC", text) for text in take(texts, rows).to_pylist()]
+    return replaced(texts, rows, from_texts(mended))
+
+
+def with_nulls(texts: ArrowArray, missing: Array) -> ArrowArray:
+    return pc.if_else(from_numpy(missing), pa.nulls(1, texts.type)[0], texts) if missing.any() else texts
 
 
 def without_nulls(texts: ArrowArray) -> ArrowArray:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import group_of, local
 from dtn.tensors.axes import plain_axes
 from dtn.tensors.dense import DenseTensor
-from dtn.tensors.entries import REPEATS
 from dtn.tensors.sparse import SparseTensor
 
 
@@ -59,6 +58,10 @@ def read(
     header: bool | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    time_format: str | None = None,
+    delimiter: str | None = None,
+    quotes: bool | None = None,
+    encoding: str | None = None,
     comm: Any = None,
 ) -> SparseTensor | DenseTensor:
     """Read a tensor; each process reads its own part. Every process makes this call.
@@ -75,52 +78,36 @@ def read(
     skip_bad_rows: leave out and count the rows that cannot be read, instead of refusing the file.
     index_base, shape: for coordinate text, its first index (0 or 1) and its sizes.
     header: whether a CSV file whose columns are given by number has one.
-    decimal, day_first: how to read 1,234 and 01/02/2024, where the first rows do not show it.
+    decimal, day_first: how to read 1,234 and 01/02/2024, where a file's first rows do not show it.
+    time_format: what the numbers of a time count ("seconds", "milliseconds", "microseconds", "nanoseconds",
+        or "spreadsheet" for day numbers), or a pattern for `datetime.strptime`.
+    delimiter: the text between cells, of any length, where the file does not show it.
+    quotes: False if a quote in a CSV or TSV file is a character like any other.
+    encoding: of a CSV or TSV file that is not UTF-8 and has no byte order mark, such as "cp1252".
 
     >>> sales = dtn.read("sales.csv", modes=["item", "month"], value="sold")
     >>> sales.labels["item"], sales.to_dense().tolist()
     (['ice', 'soup', 'tea'], [[0.0, 8.0], [5.0, 0.0], [10.0, 4.0]])
     """
-    started, group = time.perf_counter(), group_of(comm)
-    for what, choice, choices in (
-        ("way to combine repeats", repeats, REPEATS),
-        ("transform", transform, tuple(TRANSFORMS)),
-        ("index base", index_base, (0, 1)),
-        ("decimal mark", decimal, (".", ",")),
-    ):
-        if choice is not None and choice not in choices:
-            raise unknown(what, choice, map(repr, choices))
-    if shape is not None and np.ndim(shape) != 1:
-        raise InputError(f"the shape must be a sequence of sizes, not {shape!r}")
-    options = Options(
-        modes=None if modes is None else _texts(modes),
-        value=None if value is None else str(value),
-        repeats=repeats,
-        na=() if na is None else _texts(na),
-        skip_bad_rows=bool(skip_bad_rows),
-        index_base=index_base,
-        shape=None if shape is None else tuple(axis.size for axis in plain_axes(shape)),
-        header=header,
-        decimal=decimal,
-        day_first=day_first,
-    )
+    keywords = {name: setting for name, setting in locals().items() if name not in ("paths", "comm")}
+    return read_with(paths, Options.checked(keywords), group_of(comm))
+
+
+def read_with(paths: Any, options: Options, group: Group) -> SparseTensor | DenseTensor:
+    """As `read`. Every process makes this call."""
+    started = time.perf_counter()
+    if options.transform not in (None, *TRANSFORMS):
+        raise unknown("transform", options.transform, map(repr, TRANSFORMS))
     try:
         with threads.using(group.cores):
             x = _read(group, paths, options)
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if transform:
-        x = x.mapped(TRANSFORMS[transform])
-    given = {**vars(options), "transform": transform, "skip_bad_rows": options.skip_bad_rows or None}
-    x.read_options = {name: setting for name, setting in given.items() if setting not in (None, ())}
+    if options.transform:
+        x = x.mapped(TRANSFORMS[options.transform])
+    x.read_options = options.given()
     x.read_seconds = group.max(time.perf_counter() - started)
     return x
-
-
-def _texts(items: Any) -> tuple[str, ...]:
-    """One text is a list as the command line writes it."""
-    items = items.split(",") if isinstance(items, str) else items
-    return tuple(map(str, items if isinstance(items, Iterable) else [items]))
 
 
 def _read(group: Group, source: Any, options: Options) -> SparseTensor | DenseTensor:
@@ -145,7 +132,9 @@ def _holds_coordinates(paths: Sequence[Path], options: Options) -> bool:
     path = next((path for path in paths if path.stat().st_size), paths[0])
     if sources.is_parquet(path) or any(is_number(mode.split(":")[0]) for mode in options.modes or ()):
         return False
-    if options.value is not None or (options.modes and re.search(r"\.[ct]sv(\.|$)", path.name.lower())):
+    if options.value is not None or options.delimiter or options.encoding:
+        return False
+    if options.modes and re.search(r"\.[ct]sv(\.|$)", path.name.lower()):
         return False
     return coordinates.recognises(TextFile(path), hinted=".tns" in path.suffixes)
 

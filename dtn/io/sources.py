@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dtn.storage.atomic import PathLike
 
 _DATA_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq|tns)(\.gz|\.bz2|\.zst)?", re.IGNORECASE)
 _LABEL_NAME = re.compile(r".*\.map(\.gz|\.bz2|\.zst)?")
+_TABLE_LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 
 
 def is_frame(source: Any) -> bool:
@@ -47,15 +49,37 @@ def _in_natural_order(paths: list[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(30), str(path)))
 
 
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """The files at any depth. Links are followed, but nothing that two names lead to comes twice."""
+    for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
+        if path.name in _TABLE_LOGS:
+            raise InputError(_versioned(folder, path.name))
+        if path.name.startswith((".", "_")) or _LABEL_NAME.fullmatch(path.name) or path.resolve() in seen:
+            continue
+        seen.add(path.resolve())
+        if path.is_dir():
+            yield from _walk(path, seen)
+        elif path.name.endswith(".metadata.json") and folder.name == "metadata":
+            raise InputError(_versioned(folder.parent, folder.name))
+        elif path.is_file():
+            yield path
+        elif not path.exists():
+            raise InputError(f"{path} is a link to {path.readlink()}, which does not exist")
+
+
+def _versioned(folder: Path, log: str) -> str:
+    return (
+        f"{folder} is {_TABLE_LOGS.get(log, 'an Iceberg')} table, whose folder also keeps files that were "
+        "removed from it; load it with its own library, and pass the table to dtn.read or save it as Parquet"
+    )
+
+
 def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     """The data files, and the others."""
-    found = [
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not _LABEL_NAME.fullmatch(path.name)
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
+    for above, log in product(folder.resolve().parents, _TABLE_LOGS):
+        if os.path.isdir(above / log):
+            raise InputError(_versioned(above, log))
+    found = list(_walk(folder, {folder.resolve()}))
     data = [path for path in found if _DATA_NAME.fullmatch(path.name)] or found
     return _in_natural_order(data), sorted(set(found) - set(data))
 
@@ -69,11 +93,8 @@ def split_name(path: PathLike) -> tuple[Path, str | None]:
 def inputs(paths: Iterable[Path]) -> Iterator[Path]:
     """Every file that reading these would open, which no output may replace. Not collective."""
     for path in paths:
-        if path.is_dir():
-            yield from _in_folder(path)[0]
-        else:
-            yield split_name(path)[0]
-            yield from map(Path, () if path.exists() else glob.iglob(str(path)))
+        for match in [split_name(path)[0], *map(Path, () if path.exists() else glob.iglob(str(path)))]:
+            yield from _in_folder(match)[0] if match.is_dir() else [match]
 
 
 def _expanded(group: Group, path: Path) -> list[Path]:
@@ -88,17 +109,34 @@ def _expanded(group: Group, path: Path) -> list[Path]:
         return [path]
     if path.exists():
         raise InputError(f"{path} is a pipe or a device; processes need a file that each can open")
-    if found := [Path(name) for name in glob.glob(str(path)) if os.path.isfile(name)]:
-        return _in_natural_order(found)
+    if found := [Path(name) for name in glob.glob(str(path))]:
+        return [file for match in _in_natural_order(found) for file in _expanded(group, match)]
     raise InputError(f"{path} does not exist")
 
 
-def files(group: Group, source: Any) -> list[Path]:
+class Files(list[Path]):
+    """Data files, with the folders that the user named to get them."""
+
+    roots: set[Path]
+
+    def folders_of(self, file: Path) -> tuple[str, ...]:
+        """The folders between the one that was named and the file."""
+        root = next((folder for folder in reversed(file.parents) if folder in self.roots), file.parent)
+        return file.parent.relative_to(root).parts
+
+
+def _root(path: Path) -> Path:
+    """The part of a pattern before its first wildcard."""
+    return path if path.exists() else Path(*takewhile(lambda part: not re.search(r"[*?[]", part), path.parts))
+
+
+def files(group: Group, source: Any) -> Files:
     """The files of paths, folders and patterns, all of one kind. Every process makes this call."""
-    found: list[Path] = []
+    found = Files()
     with group.agreed():
         if group.process == 0:
-            found = [file for path in as_paths(source) for file in _expanded(group, path)]
+            found += [file for path in as_paths(source) for file in _expanded(group, path)]
+            found.roots = set(map(_root, as_paths(source)))
             if len(kinds := {is_parquet(path): path for path in found}) > 1:
                 raise InputError(f"{kinds[True]} is a Parquet file and {kinds[False]} is not; read one kind")
     return group.broadcast(found)

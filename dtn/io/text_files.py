@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.parallel import threads
 from dtn.parallel.group import Group
@@ -27,32 +28,54 @@ _CODECS = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
     rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": "zstd",
 }
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_ENCODING_CURE = "name its encoding, as in --encoding cp1252 for Windows in western Europe and the Americas"
 
 
 class TextFile:
-    """A reader sets `body`, the offset where records begin, and `delimiter` if fields may be quoted."""
+    """A reader sets `body`, the offset where records begin, and `row_ends` if quotes may hold line breaks."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.size = path, path.stat().st_size
+    row_ends: Callable[[bytes, bool], tuple[Array, bool]] | None = None
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self.size = path.stat().st_size
         with open(path, "rb") as stream:
             magic = stream.read(10)
         self.codec = next((codec for start, codec in _CODECS.items() if re.match(start, magic)), None)
+        self.encoding = "utf-8"
         with self.open() as stream:
-            self.body = 3 if stream.read(3) == codecs.BOM_UTF8 else 0
-        self.delimiter: str | None = None
+            start = stream.read(4)
+        marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
+        self.encoding = marked or codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        self.body = len(codecs.BOM_UTF8) if marked == "utf-8" else 0
+
+    @property
+    def seekable(self) -> bool:
+        return self.codec is None and self.encoding == "utf-8"
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The decompressed bytes, as a stream. Offsets count these."""
-        with open(self.path, "rb") as stream:
-            if self.codec is None:
-                yield stream
+        """The decompressed text in UTF-8, as a stream of bytes. Offsets count these."""
+        with open(self.path, "rb") as file:
+            if self.seekable:
+                yield file
                 return
             import pyarrow as pa
 
             try:
-                with pa.CompressedInputStream(stream, self.codec) as decompressed:
-                    yield decompressed
+                with pa.input_stream(file, self.codec) as stream:
+                    yield pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+            except UnicodeError as error:
+                raise InputError(
+                    f"{self.path} is not {self.encoding} text ({error}); {_ENCODING_CURE}"
+                ) from None
             except OSError as error:
                 raise InputError(
                     f"{self.path}: the {self.codec} data is cut off or damaged ({error})"
@@ -79,26 +102,29 @@ class TextFile:
     def error(self, offset: int, cause: str, later_lines: int = 0) -> InputError:
         return InputError(f"{self.path}, line {self.line_at(offset) + later_lines}: {cause}")
 
-    def record_ends(self, data: bytes, quoted: bool = False) -> tuple[int, int, bool]:
-        """As the kernel of this name, which only text with quotes needs."""
-        if self.delimiter is None or not (quoted or b'"' in data):
-            return (
-                (found.end() if (found := re.search(rb"\r?\n|\r", data)) else 0),
-                _after_last_break(data),
-                False,
-            )
-        from dtn.kernels.text import record_ends
+    def last_record_end(self, data: bytes, quoted: bool = False) -> tuple[int, bool]:
+        """The offset after the last whole record, or 0, and whether the data ends inside quotes.
 
-        return record_ends(np.frombuffer(data, np.uint8), ord(self.delimiter), quoted)
+        The data starts a line, which is inside quotes if `quoted`.
+        """
+        if self.row_ends is None or b'"' not in data:
+            return 0 if quoted else _after_last_break(data), quoted
+        # If the last lines read the same whether or not they start inside quotes, the rest need not be read.
+        if tail := data.rfind(b"\n", 0, -4096) + 1:
+            (ends, state), (other_ends, other_state) = (self.row_ends(data[tail:], s) for s in (False, True))
+            if state == other_state and len(ends) and ends[-1] in other_ends:
+                return tail + int(ends[-1]), state
+        ends, state = self.row_ends(data, quoted)
+        return int(ends.max(initial=0)), state
 
     def records(self, start: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
         """Blocks of whole records, with their offsets; each ends in a line break."""
         with self.open() as stream:
-            stream.read(start) if self.codec else stream.seek(start)
+            stream.seek(start) if self.seekable else stream.read(start)
             rest, quoted = b"", False
             while data := stream.read(min(BLOCK_BYTES, np.inf if stop is None else stop - start - len(rest))):
                 data = rest + data
-                _, cut, quoted = self.record_ends(data)
+                cut, quoted = self.last_record_end(data)
                 if cut:
                     yield start, data[:cut]
                 start, rest = start + cut, data[cut:]
@@ -106,7 +132,7 @@ class TextFile:
                     cause = "; is a closing quote missing?" if quoted else ""
                     raise self.error(start, f"a row may be at most {MAX_LINE_BYTES >> 20} MiB long{cause}")
         if quoted:
-            raise self.error(start, "a quote opens here and never closes")
+            raise self.error(start, "a quote opens here and never closes; --no-quotes keeps it as text")
         if rest:
             yield start, rest + b"\n"
 
@@ -127,7 +153,7 @@ class Block:
             self.data.isascii() or self.data.decode()
         except UnicodeDecodeError as error:
             raise self.file.error(
-                self.offset + error.start, "this is not UTF-8 text; save it as UTF-8"
+                self.offset + error.start, f"this is not UTF-8 text; {_ENCODING_CURE}"
             ) from None
 
 
@@ -144,54 +170,57 @@ def _line_start(file: TextFile, offset: int) -> int:
     return file.size
 
 
-def _follow_quotes(file: TextFile, start: int, stop: int, quoted: bool) -> Iterator[tuple[int, bool]]:
-    """For each piece of a range, where its first record ends (or 0), and whether it ends inside quotes."""
+def _lines_between(file: TextFile, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """Blocks of whole lines with their offsets, whatever the quotes say."""
     with file.open() as stream:
         while start < stop:
             end = min(stop, _line_start(file, start + BLOCK_BYTES))
             stream.seek(start)
-            data = stream.read(end - start)
-            first = 0
-            if not quoted or b'"' in data:
-                first, _, quoted = file.record_ends(data, quoted)
-            yield first and start + first, quoted
+            yield start, stream.read(end - start)
             start = end
+
+
+def _end_of_quoted_record(file: TextFile, start: int) -> int:
+    """The end of the record that has quotes open at the line `start`."""
+    for offset, data in _lines_between(file, start, file.size):
+        if file.row_ends and len(ends := file.row_ends(data, True)[0]):
+            return offset + int(ends[0])
+    return file.size
 
 
 def _cuts(group: Group, files: Sequence[TextFile]) -> list[tuple[int, int]]:
     """The file and offset at which each process starts, and then the end: even shares of whole records."""
-    sizes = np.array([file.size - (0 if file.codec else file.body) for file in files])
+    sizes = np.array([file.size - (file.body if file.seekable else 0) for file in files])
     ends = np.cumsum(sizes)
     wanted = group.share(int(ends[-1])).start
     number = min(int(np.searchsorted(ends, wanted, "right")), len(files) - 1)
     file, into = files[number], wanted - int(ends[number] - sizes[number])
     with group.agreed():
-        if file.codec or not into:
+        if not file.seekable or not into:
             cut = (number + int(2 * into > file.size), 0)
         else:
             cut = (number, _line_start(file, file.body + into - 1))
     cuts = [(0, 0), *group.allgather(cut)[1:], (len(files), 0)]
-    if group.size == 1 or file.delimiter is None:
+    if group.size == 1 or file.row_ends is None:
         return cuts
 
     # A line may start inside a quoted field. Each process follows its range from both states, and then
     # all can tell which one was true.
     (number, start), (last, stop) = cuts[group.process : group.process + 2]
-    outcomes = [False, False]
+    within = number == last and start > 0
+    outcomes = [False, within]
     with group.agreed():
-        for quoted in (False, True) if stop else ():
-            within = number == last and start > 0
-            pieces = _follow_quotes(
-                files[last], start if within else files[last].body, stop, quoted and within
-            )
-            outcomes[quoted] = [quoted and within, *(state for _, state in pieces)][-1]
+        for _, data in (
+            _lines_between(files[last], start if within else files[last].body, stop) if stop else ()
+        ):
+            after = {state: files[last].last_record_end(data, state)[1] for state in set(outcomes)}
+            outcomes = [after[state] for state in outcomes]
     quoted = False
     for outcome in group.allgather(outcomes)[: group.process]:
         quoted = outcome[quoted]
     with group.agreed():
         if quoted:
-            size = files[number].size
-            start = next((end for end, _ in _follow_quotes(files[number], start, size, True) if end), size)
+            start = _end_of_quoted_record(files[number], start)
     return [*group.allgather((number, start)), (len(files), 0)]
 
 
@@ -228,10 +257,11 @@ def for_each_block(
 ) -> None:
     """Consume `parse(block)` for each of this process's blocks, in order. Every process makes this call.
 
-    Each process reads its own stretch. But a compressed file can only be read from its start, so if too few
-    go round, process 0 decompresses them and deals out the blocks. Neither function may communicate.
+    Each process reads its own stretch. But a file that is compressed or not in UTF-8 can only be read from
+    its start, so if too few go round, process 0 reads them and deals out the blocks.
+    Neither function may communicate.
     """
-    if len(files) >= group.size or not any(file.codec for file in files):
+    if len(files) >= group.size or all(file.seekable for file in files):
         first, last = _cuts(group, files)[group.process : group.process + 2]
         with group.agreed():
             in_rounds(_blocks(files, first, last), parse, consume)

@@ -9,7 +9,7 @@ from dtn.kernels.jit import kernel
 
 _POWERS = 10.0 ** np.arange(23)  # those that float64 holds exactly
 _ONE, _TEN, _ZERO = np.uint64(1), np.uint64(10), np.uint64(ord("0"))
-_TAB, _LF, _CR, _SPACE, _QUOTE, _HASH, _MINUS, _POINT = (np.uint8(byte) for byte in b'\t\n\r "#-.')
+_TAB, _LF, _CR, _SPACE, _HASH, _MINUS, _POINT = (np.uint8(byte) for byte in b"\t\n\r #-.")
 
 
 @kernel
@@ -93,30 +93,6 @@ def parse_entries(
             spills += 1
         rows += 1
     return rows, spills, odds
-
-
-@kernel
-def record_ends(text: Array, delimiter: int, quoted: bool) -> tuple[int, int, bool]:
-    """Follow CSV quoting from the start of a line, which is inside a quoted field if `quoted`.
-
-    Returns the offsets after the first and the last line break outside quotes (0 if there is none),
-    and whether the text ends inside quotes. A quote is special only at the start of a field.
-    """
-    first = last = 0
-    may_open = True  # at the start of a field, or after a closing quote, where another one reopens it
-    for at in range(len(text)):
-        byte = text[at]
-        if quoted:
-            quoted, may_open = byte != _QUOTE, True
-        elif byte == _QUOTE:
-            quoted = may_open
-        elif byte == _LF or byte == _CR:
-            last, may_open = at + 1, True
-            if first == 0:
-                first = last
-        else:
-            may_open = byte == delimiter
-    return first, last, quoted
 
 
 @kernel

@@ -101,7 +101,7 @@ def write_axes(parent: Writer, axes: Sequence[Axis]) -> None:
     for number, axis in enumerate(axes):
         node = parent.child(f"modes/{number}")
         first = axis.labels.first if isinstance(axis.labels, NumberedLabels) else None
-        facts = {name: getattr(axis, name) for name in ("name", "size", "ordered", "binning")}
+        facts = {name: getattr(axis, name) for name in ("name", "size", "ordered", "binning", "day_first")}
         node.record({**facts, "first": first})
         if first is None:
             _write_labels(node, axis)
@@ -123,6 +123,8 @@ def read_axes(parent: Reader) -> tuple[Axis, ...]:
         facts = node.record()
         size, first = facts["size"], facts["first"]
         labels = _read_labels(node, size) if first is None else NumberedLabels(size, first)
-        axes.append(Axis(facts["name"], size, labels, facts["ordered"], facts["binning"]))
+        axes.append(
+            Axis(facts["name"], size, labels, facts["ordered"], facts["binning"], facts.get("day_first"))
+        )
     expect(axes, "it has no modes")
     return tuple(axes)

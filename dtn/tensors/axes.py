@@ -21,6 +21,7 @@ class Axis:
     labels: Labels
     ordered: bool = False  # the labels are times or numbers, so neighbouring positions are related
     binning: str | None = None  # how timestamps became labels, as in `time:1h`
+    day_first: bool | None = None  # how those timestamps wrote 01/02/2024, if it is known
 
 
 def plain_axes(shape: Sequence[int], first: int = 0, most: int = MAX_ORDER) -> tuple[Axis, ...]:

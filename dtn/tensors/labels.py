@@ -3,6 +3,8 @@
 Every process makes every call on labels that are spread over processes; each may ask about different ones.
 """
 
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +17,41 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.parallel.routing import Route
 
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")
+_TIME = re.compile(r"([0-9]{4}-[0-9-]{5})(?:[T ]([0-9:]{5})(:[0-9]{2})?)?")
+
+
+def _respellings(text: str) -> list[str]:
+    """The same label as others write it: 4 as 4.0, a time without its seconds, é as e and an accent."""
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        spellings = [number[1], f"{number[1]}.0"]
+    elif time := _TIME.fullmatch(text):
+        day, minutes, seconds = time[1], time[2] or "00:00", time[3] or ":00"
+        clocks = [minutes + seconds, *[minutes] * (seconds == ":00")]
+        spellings = [day + mark + clock for mark in "T " for clock in clocks] + [day] * (
+            clocks[0] == "00:00:00"
+        )
+    else:
+        spellings = [unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
+    return [spelling for spelling in spellings if spelling != text]
+
+
+def text_buffers(texts: Any) -> tuple[Array, Array]:
+    """The bytes of an Arrow array of strings, and the offsets of the strings in them."""
+    if not len(texts):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    texts = texts if str(texts.type) == "large_string" else texts.cast("large_string")
+    _, offsets, data = texts.buffers()
+    offsets = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def text_array(data: Array, offsets: Array) -> Any:
+    """The Arrow array of the texts `data[offsets[k] : offsets[k + 1]]`, without a copy."""
+    import pyarrow as pa
+
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
 
 class Labels(ABC):
     @abstractmethod
@@ -22,7 +59,7 @@ class Labels(ABC):
 
     @abstractmethod
     def positions(self, texts: Sequence[str]) -> Array:
-        """The position of each text, or -1."""
+        """The position of each text, or else of another spelling of it, or -1."""
 
     @abstractmethod
     def gather(self) -> "Labels":
@@ -40,7 +77,8 @@ class NumberedLabels(Labels):
         return [str(position + self.first) for position in positions.tolist()]
 
     def positions(self, texts: Sequence[str]) -> Array:
-        found = (int(text) - self.first if text.isdecimal() and len(text) < 21 else -1 for text in texts)
+        digits = (text.removesuffix(".0") for text in texts)
+        found = (int(text) - self.first if text.isdecimal() and len(text) < 21 else -1 for text in digits)
         return np.array([p if 0 <= p < self.size else -1 for p in found], np.int64)
 
     def gather(self) -> Labels:
@@ -74,19 +112,11 @@ class TextLabels(Labels):
     @classmethod
     def from_arrow(cls, block: Any, group: Group) -> "TextLabels":
         """This process's block, as an Arrow array of strings with no nulls."""
-        block = block.cast("large_string")
-        if not len(block):
-            return cls.from_texts([], group)
-        _, offsets, data = block.buffers()
-        offsets = np.frombuffer(offsets, np.int64)[block.offset : block.offset + len(block) + 1]
-        return cls(np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0], group)
+        return cls(*text_buffers(block), group)
 
     def to_arrow(self) -> Any:
         """This process's block, without a copy."""
-        import pyarrow as pa
-
-        buffers = pa.py_buffer(self.offsets), pa.py_buffer(self.data)
-        return pa.LargeStringArray.from_buffers(len(self.offsets) - 1, *buffers)
+        return text_array(self.data, self.offsets)
 
     def texts(self, positions: Array) -> list[str]:
         group = self.group
@@ -100,10 +130,19 @@ class TextLabels(Labels):
 
     def positions(self, texts: Sequence[str]) -> Array:
         asked = self.group.allgather(list(texts))
-        rows = self._rows([text for part in asked for text in part])
-        found = self.group.max(np.where(rows < 0, -1, rows + self.starts[self.group.process]))
+        everyones = [text for part in asked for text in part]
+        found = self._shared_positions(everyones)
+        unknown = np.flatnonzero(found < 0).tolist()
+        if others := [(row, spelling) for row in unknown for spelling in _respellings(everyones[row])]:
+            rows, spellings = zip(*others, strict=True)
+            np.maximum.at(found, list(rows), self._shared_positions(list(spellings)))
         first = sum(map(len, asked[: self.group.process]))
         return found[first : first + len(texts)]
+
+    def _shared_positions(self, texts: list[str]) -> Array:
+        """For texts that are the same on every process."""
+        rows = self._rows(texts)
+        return self.group.max(np.where(rows < 0, -1, rows + self.starts[self.group.process]))
 
     def _rows(self, texts: list[str]) -> Array:
         """Where each text is in this process's block, or -1."""

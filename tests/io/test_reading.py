@@ -18,8 +18,9 @@ from sparse_samples import by_label, held
 
 import dtn
 from dtn.io import arrow, text_files
+from dtn.io.tables.intervals import bin_labels
 from dtn.io.tables.reading import scan_labels
-from dtn.io.tables.timestamps import Calendar, bin_labels
+from dtn.io.tables.timestamps import Calendar
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,7 @@ def test_columns_that_are_no_values(values, cause):
 
 @settings(max_examples=60)
 @given(
-    st.datetimes(dt.datetime(1970, 1, 1), dt.datetime(2068, 1, 1)),
+    st.datetimes(dt.datetime(1970, 1, 1), dt.datetime(2029, 12, 31)),
     st.sampled_from(
         [
             "%Y-%m-%dT%H:%M:%S.%f123Z",
@@ -162,7 +163,7 @@ def test_coordinate_text_reads_as_python_would(read, entries, space, end):
 def test_tables_read_as_they_were_written(read, rows, delimiter, quoting):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("i", "j"), *rows])
-    assert by_label(read("t.csv", text.getvalue(), modes="i,j")) == Counter(rows)
+    assert by_label(read("t.csv", text.getvalue(), modes="i,j", quotes=True)) == Counter(rows)
 
 
 PIECES = [

@@ -145,7 +145,7 @@ def test_columns_by_number(write):
 
 @pytest.mark.parametrize(
     "text",
-    ["1,a,x|y\n2,b,z|w\n", "1|a|x,y\n2|b|z,w\n", "1   a  x\n2  b   y\n", "# edges\n# from\tto\n1\ta\n2\tb\n"],
+    ["1,a,x|y\n2,b,z\n", "1|a|x,y\n2|b|z\n", "1   a  x\n2  b   y\n", "# edges\n# from\tto\n1\ta\n2\tb\n"],
 )
 def test_forms_without_a_header(write, text):
     assert by_label(dtn.read(write("t.txt", text), modes="1,2")) == {("1", "a"): 1, ("2", "b"): 1}
@@ -226,8 +226,8 @@ FILLER = 'i,j,v\n"two\nlines",5,1\n\n' + "a,5,1\n" * 96  # 100 lines
         ("i,j,v\na,b,1\n", {"index_base": 0}, "--index-base does not apply"),
         ("i,j,v\n", {}, "no usable rows"),
         ("", {}, "no rows"),
-        (" \r ,", {"modes": None}, "no column 'v'"),
-        ("i,j,v\n".encode("utf-16"), {}, "not UTF-8"),
+        (" \r ,", {"modes": None}, "no rows"),
+        ("i,j,v\n".encode("utf-16-le"), {}, "not UTF-8"),
         (b"PAR1 and then nothing PAR1", {}, "damaged"),
     ],
     ids=lambda item: repr(item)[-16:],

@@ -21,6 +21,7 @@ from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import MAX_ORDER, plain_axes
 from dtn.tensors.entries import Entries
+from dtn.tensors.labels import text_array
 from dtn.tensors.sparse import SparseTensor
 
 _MAX_INDEX = 2**63 - 2
@@ -61,7 +62,7 @@ def _header(file: TextFile) -> Header | None:
     first, words = next(lines, (None, []))
     stated = _STATED_SHAPE.match(file.head, file.body)
     if first is None and stated is None:
-        if not file.codec and file.size > HEAD_BYTES:
+        if file.seekable and file.size > HEAD_BYTES:
             raise InputError(f"{file.path} has no entry or header in its first {HEAD_BYTES >> 20} MiB")
         return None
 
@@ -160,7 +161,7 @@ def _parse(block: Block, header: Header, skip_bad_rows: bool) -> tuple[list[Arra
     if spills:
         from dtn.io import arrow
 
-        texts = arrow.from_bytes(spill, np.append(0, spilled[:spills, 1]))
+        texts = text_array(spill, np.append(0, spilled[:spills, 1]))
         values[spilled[:spills, 0]], bad = arrow.to_floats(texts)
         if bad.any():  # rare, so go through every line to find them
             starts = [line.start() for line in _LINE.finditer(data) if line[0].lstrip(b" \t")[:1] not in b"#"]

@@ -45,7 +45,7 @@ def _read(group: Group, path: Path) -> tuple[Array, Array]:
         file = TextFile(path)
     blocks: list[tuple[int, Array, Array]] = []
     for_each_block(group, [file], _lines, blocks.append)
-    if file.codec:  # its blocks were dealt out in turn
+    if not file.seekable:  # its blocks were dealt out in turn
         numbers = np.sort(group.concatenate(np.array([block[0] for block in blocks], np.int64)))
         owners = [np.searchsorted(numbers, block[0]) * group.size // len(numbers) for block in blocks]
         hands = [

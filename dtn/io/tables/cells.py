@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,15 @@ from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
 from dtn.io.options import SKIP_CURE, Options
 from dtn.io.tables import decimals
-from dtn.io.tables.columns import Batch, Notation, Table
-from dtn.io.tables.timestamps import PER_SECOND, Binning, Calendar
+from dtn.io.tables.columns import Batch, Origin
+from dtn.io.tables.intervals import Binning
+from dtn.io.tables.timestamps import PER_SECOND, Calendar
 
-_AMBIGUOUS = r"^\s*([+-]?[1-9]\d{0,2}[.,]\d{3}\s*$|(0?[1-9]|1[0-2])[-/ ](0?[1-9]|1[0-2])[-/ ]\d\d)"
+_PROBED_ROWS = 8192  # that tell whether a column's labels repeat
 
 
 @dataclass
-class Rows:
+class Records:
     """The usable rows of a batch."""
 
     number: int
@@ -28,13 +30,39 @@ class Rows:
     labels: list[ArrowArray | None]
     values: Array
     left_out: Counter[str]
+    total: float  # of the values, with those of the rows that have no key
+
+
+@dataclass
+class Notation:
+    """What one cell cannot tell, as the first rows of its file show it."""
+
+    calendars: dict[int, Calendar]  # of each mode that is cut into intervals
+    decimal: str | None
+
+
+class _Fault(NamedTuple):
+    rows: Array
+    column: ArrowArray
+    complaint: Callable[[str], str]
+    is_question: Callable[[ArrowArray], Array]  # for the texts that an option would settle
+
+
+def _uuid_texts(column: ArrowArray) -> ArrowArray:
+    encoded = pc.dictionary_encode(column.view(pa.binary(16)))
+    digits = arrow.from_texts([raw.hex() for raw in encoded.dictionary.to_pylist()])
+    return pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-").take(
+        encoded.indices
+    )
 
 
 def decoded(column: ArrowArray) -> ArrowArray:
-    """The column in a type that Arrow's functions all take. Durations become seconds."""
+    """The column as numbers, timestamps or texts, which Arrow's functions all take. Durations are seconds."""
     if pa.types.is_dictionary(column.type):
         return decoded(column.dictionary).take(column.indices)
     kind = column.type
+    if getattr(kind, "storage_type", kind) == pa.binary(16):
+        return _uuid_texts(column)
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
     if pa.types.is_duration(kind):
@@ -45,93 +73,126 @@ def decoded(column: ArrowArray) -> ArrowArray:
     return column.cast(pa.large_string())
 
 
-def _among(column: ArrowArray, texts: ArrowArray) -> Array:
-    return arrow.to_numpy(pc.is_in(pc.ascii_trim_whitespace(arrow.to_texts(column)), value_set=texts))
+def label_texts(column: ArrowArray) -> ArrowArray:
+    return arrow.composed(arrow.without_nulls(arrow.to_texts(column)))
+
+
+def _decoded_columns(batch: Batch) -> list[ArrowArray]:
+    try:
+        return [decoded(column) for column in batch.columns]
+    except pa.ArrowException as error:
+        raise batch.error(0, f"a column from here on cannot be read as text: {error}") from None
 
 
 class CellReader:
-    """Reads batches. Whatever one cell cannot tell is settled here once, from the table's first rows."""
+    """Reads the batches of a table, whose last column holds the values if the options name one."""
 
-    def __init__(self, table: Table, binnings: Sequence[Binning | None], options: Options) -> None:
-        self.binnings, self.options, self.delimiter = binnings, options, table.delimiter
-        self.na = arrow.from_texts([text.strip() for text in options.na])
-        self.na_numbers = arrow.to_floats(self.na)[0]  # so that -999 also stands for -999.0
-        self.blank = arrow.from_texts(["", *(text.strip() for text in options.na)])
-        sample = [decoded(c) for c in table.sample()] if options.value or any(binnings) else []
-        self.calendars = {m: Calendar.of(sample[m], options.day_first) for m, b in enumerate(binnings) if b}
-        self.mark = options.decimal
-        if options.value and not self.mark and arrow.is_text(sample[-1].type):
-            self.mark = decimals.decimal_mark(sample[-1], table.delimiter)
+    def __init__(self, binnings: Sequence[Binning | None], options: Options) -> None:
+        self.binnings = binnings
+        self.options = options
+        self.na = [text.strip() for text in options.na or ()]
+        self.na_numbers = arrow.to_floats(arrow.from_texts(self.na))[0]  # -999 also stands for -999.0
+        self.notations: dict[str, Notation] = {}  # of each file that this process has met
 
-    def _notation(self, batch: Batch) -> Notation:
-        """The decimal mark and the delimiter. A later file may have been saved with others than the first."""
-        if batch.notation is None or self.options.decimal:
-            return self.mark, self.delimiter
-        mark, delimiter = batch.notation()
-        return mark or (self.mark if delimiter == self.delimiter else None), delimiter
+    def _notation(self, origin: Origin) -> Notation:
+        if origin.name not in self.notations:
+            sample = origin.sample()
+            timed = [mode for mode, binning in enumerate(self.binnings) if binning]
+            calendars = {
+                mode: Calendar(time_format="seconds")
+                if pa.types.is_duration(sample[mode].type)
+                else Calendar.of(decoded(sample[mode]), self.options)
+                for mode in timed
+            }
+            mark = None
+            if self.options.value and arrow.is_text((values := decoded(sample[-1])).type):
+                mark = decimals.decimal_mark(arrow.without_nulls(values), origin.delimiter)
+            self.notations[origin.name] = Notation(calendars, mark)
+        return self.notations[origin.name]
 
-    def _missing(self, column: ArrowArray) -> Array:
+    def _decimal_mark(self, texts: ArrowArray, origin: Origin) -> str | None:
+        if self.options.decimal or decimals.is_plain(texts):
+            return self.options.decimal or "."
+        proven = self._notation(origin).decimal or decimals.decimal_mark(texts, origin.delimiter)
+        return proven or self.options.or_usual("decimal")
+
+    def _is_na(self, column: ArrowArray) -> Array:
+        return arrow.among(arrow.to_texts(column), self.na) if self.na else np.zeros(len(column), bool)
+
+    def missing(self, column: ArrowArray) -> Array:
+        """Which cells give no key."""
         missing = arrow.to_numpy(column.is_null(nan_is_null=True))
-        return missing | _among(column, self.blank) if len(self.na) or arrow.is_text(column.type) else missing
+        if arrow.is_text(column.type):
+            return missing | arrow.among(column, ["", *self.na])
+        return missing | self._is_na(column)
 
     def _labels(self, column: ArrowArray) -> tuple[Array, ArrowArray, Array]:
         """Codes, the labels that they stand for, and which rows have none."""
-        encoded = pc.dictionary_encode(column, null_encoding="encode")
-        codes, labels = arrow.to_numpy(encoded.indices), encoded.dictionary
-        missing = self._missing(labels)
-        if pa.types.is_integer(labels.type) and labels.type != pa.uint64():
-            labels = arrow.from_numpy(arrow.to_numpy(labels).astype(np.int64))
+        is_whole = pa.types.is_integer(column.type) and column.type != pa.uint64()
+        is_plain = arrow.is_text(column.type) or (is_whole and not self.na)
+        # Labels are numbered again for the whole table, so numbering them here pays only if they repeat.
+        if is_plain and 2 * len(pc.unique(column[:_PROBED_ROWS])) > _PROBED_ROWS:
+            codes, labels, missing = np.arange(len(column)), column, self.missing(column)
         else:
-            labels = arrow.without_nulls(arrow.to_texts(labels))
-        return codes, labels, missing[codes] if missing.any() else np.zeros(len(codes), bool)
+            encoded = pc.dictionary_encode(column, null_encoding="encode")
+            codes, labels = arrow.to_numpy(encoded.indices), encoded.dictionary
+            missing = self.missing(labels)
+            missing = missing[codes] if missing.any() else np.zeros(len(codes), bool)
+        if is_whole:
+            return codes, arrow.from_numpy(arrow.to_numpy(labels).astype(np.int64)), missing
+        return codes, label_texts(labels), missing
 
-    def _values(self, column: ArrowArray, notation: Notation) -> tuple[Array, Array, Array]:
-        """Values, which rows `na` calls missing, and which have no number."""
-        missing = _among(column, self.na) if len(self.na) else np.zeros(len(column), bool)
-        null = arrow.to_numpy(column.is_null())
+    def _times(self, column: ArrowArray, origin: Origin, mode: int) -> tuple[Array, _Fault]:
+        calendar = self._notation(origin).calendars[mode]
+        seconds = calendar.seconds(column)
+        return seconds, _Fault(np.isnan(seconds), column, calendar.complaint, calendar.reads_otherwise)
+
+    def values(self, batch: Batch) -> tuple[Array, Array, _Fault]:
+        """The values, which rows `na` calls missing, and which have no number."""
+        column, delimiter = batch.columns[-1], batch.origin.delimiter
+        column = column.cast(pa.uint8()) if column.type == pa.bool_() else decoded(column)
+        null, missing = arrow.to_numpy(column.is_null()), self._is_na(column)
         if pa.types.is_timestamp(column.type):
-            return np.zeros(len(column)), missing, ~null
-        if arrow.is_text(column.type):
-            values, bad = decimals.read_numbers(arrow.without_nulls(column), *notation)
+            values, bad = np.zeros(len(column)), ~null
+        elif arrow.is_text(column.type):
+            texts = arrow.without_nulls(column)
+            values, bad = decimals.read_numbers(texts, self._decimal_mark(texts, batch.origin))
         else:
             values, bad = arrow.to_numpy(column).astype(np.float64), np.zeros(len(column), bool)
         values = np.where(null, np.nan, values) if column.null_count else values
+        if delimiter is not None:  # in a text file, a null is R's NA
+            missing |= null
         if np.isfinite(self.na_numbers).any():
-            missing = missing | (np.isin(values, self.na_numbers) & ~bad)
-        return values, missing, (bad | np.isnan(values)) if self.options.skip_bad_rows else bad & ~null
+            missing |= np.isin(values, self.na_numbers) & ~bad
+        bad = (bad | np.isnan(values)) if self.options.skip_bad_rows else bad & ~null
+        return values, missing, _Fault(bad, column, decimals.complaint, decimals.reads_two_ways)
 
-    def __call__(self, batch: Batch) -> Rows:
-        try:
-            columns = [decoded(column) for column in batch.columns]
-        except pa.ArrowException as error:
-            raise batch.error(0, f"a column from here on cannot be read as text: {error}") from None
+    def records(self, batch: Batch) -> Records:
+        columns = _decoded_columns(batch)
         count = len(columns[0])
-        codes, labels, keyless = [], [], np.zeros(count, bool)
-        faults: list[tuple[Array, ArrowArray, Callable[[str], str]]] = []
-        for mode, binning in enumerate(self.binnings):
+        codes, labels, faults = [], [], []
+        keyless = np.zeros(count, bool)
+        for mode, (binning, column) in enumerate(zip(self.binnings, columns, strict=False)):
             if binning is None:
-                found, names, missing = self._labels(columns[mode])
+                found, names, missing = self._labels(column)
             else:
-                seconds = self.calendars[mode].seconds(columns[mode])
-                faults.append((np.isnan(seconds), columns[mode], self.calendars[mode].complaint))
-                found, names, missing = (
-                    binning.bins(np.nan_to_num(seconds)),
-                    None,
-                    self._missing(columns[mode]),
-                )
+                seconds, fault = self._times(column, batch.origin, mode)
+                faults.append(fault)
+                found, names, missing = binning.bins(np.nan_to_num(seconds)), None, self.missing(column)
             codes.append(found)
             labels.append(names)
             keyless |= missing
 
-        values, valueless = np.ones(count), np.zeros(count, bool)
+        values, valueless, total = np.ones(count), np.zeros(count, bool), 0.0
         if self.options.value:
-            last = batch.columns[-1].cast(pa.uint8()) if batch.columns[-1].type == pa.bool_() else columns[-1]
-            values, valueless, bad = self._values(last, self._notation(batch))
-            faults.append((bad, last, decimals.complaint))
+            values, valueless, fault = self.values(batch)
+            faults.append(fault)
+            with np.errstate(over="ignore"):
+                total = float(values.sum(where=np.isfinite(values) & ~(valueless | fault.rows)))
         kept = ~(keyless | valueless)
-        bad = kept & np.logical_or.reduce([np.zeros(count, bool), *(fault[0] for fault in faults)])
+        bad = kept & np.logical_or.reduce([np.zeros(count, bool), *(fault.rows for fault in faults)])
         if bad.any():
-            self._refuse(batch, bad, faults)
+            _refuse(batch, bad, faults, only_questions=self.options.skip_bad_rows)
             kept &= ~bad
         left_out = {
             "with an empty key": int(keyless.sum()),
@@ -141,21 +202,31 @@ class CellReader:
         }
         if not kept.all():
             codes, values = [column[kept] for column in codes], values[kept]
-        return Rows(batch.number, codes, labels, values, Counter(left_out))
+        return Records(batch.number, codes, labels, values, Counter(left_out), total)
 
-    def _refuse(
-        self, batch: Batch, bad: Array, faults: Sequence[tuple[Array, ArrowArray, Callable[[str], str]]]
-    ) -> None:
-        """Raise for the first bad row, unless it may be skipped. An ambiguous cell never may."""
-        causes: list[tuple[int, str]] = []
-        for rows, column, complaint in faults:
-            rows = np.flatnonzero(rows & bad)
-            texts = arrow.without_nulls(arrow.to_texts(arrow.take(column, rows)))
-            if self.options.skip_bad_rows:
-                ambiguous = arrow.matches(texts, _AMBIGUOUS)
-                rows, texts = rows[ambiguous], texts.filter(arrow.from_numpy(ambiguous))
-            if len(rows):
-                causes.append((int(rows[0]), complaint(texts[0].as_py())))
-        if causes:
-            row, cause = min(causes)
-            raise batch.error(row, cause if "--" in cause else cause + SKIP_CURE)
+    def keys(self, batch: Batch) -> list[list[str]]:
+        """Every row's label in each mode. An empty cell gives "", and a time the label of its interval."""
+        keys = []
+        for mode, (binning, column) in enumerate(zip(self.binnings, _decoded_columns(batch), strict=True)):
+            texts = label_texts(column).to_pylist()
+            if binning is not None:
+                seconds, fault = self._times(column, batch.origin, mode)
+                _refuse(batch, ~self.missing(column), [fault], only_questions=True)
+                found = binning.labels_of(texts, np.where(self.missing(column), np.nan, seconds))
+                texts = [label or text for label, text in zip(found, texts, strict=True)]
+            keys.append(texts)
+        return keys
+
+
+def _refuse(batch: Batch, among: Array, faults: Sequence[_Fault], only_questions: bool) -> None:
+    """Raise for the first faulty row among these. A cell that reads two ways may never be passed over."""
+    causes: list[tuple[int, str]] = []
+    for fault in faults:
+        rows = np.flatnonzero(fault.rows & among)
+        texts = arrow.without_nulls(arrow.to_texts(arrow.take(fault.column, rows)))
+        refused = np.flatnonzero(fault.is_question(texts)) if only_questions else range(len(rows))
+        if len(refused):
+            causes.append((int(rows[refused[0]]), fault.complaint(texts[int(refused[0])].as_py())))
+    if causes:
+        row, cause = min(causes)
+        raise batch.error(row, cause if only_questions or "--" in cause else cause + SKIP_CURE)

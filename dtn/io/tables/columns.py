@@ -1,6 +1,7 @@
 """Choosing a table's columns, and the form in which every kind of table hands them over."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -9,7 +10,20 @@ from dtn.errors import InputError
 from dtn.parallel.group import Group
 
 T = TypeVar("T")
-Notation = tuple[str | None, str | None]  # a decimal mark and a delimiter
+
+AROUND_NAMES = ' #"\ufeff'  # characters around a column's name that are no part of it
+_INDEX_NAME = re.compile(
+    r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__"
+)  # of pandas' row numbers
+
+
+@dataclass
+class Origin:
+    """The file or table that a batch comes from."""
+
+    name: str
+    sample: Callable[[], list[Any]]  # its first rows, the same on every process
+    delimiter: str | None = None
 
 
 @dataclass
@@ -18,32 +32,35 @@ class Batch:
 
     columns: list[Any]
     number: int  # rises through the table, whichever process reads the batch
+    origin: Origin
     error: Callable[[int, str], InputError]  # for a row of the batch and a cause
     skipped: int = 0  # bad rows that are not among these
     headers: int = 0  # and copies of the header
-    notation: Callable[[], Notation] | None = None  # of its own file
 
 
 class Table(Protocol):
     name: str
     names: list[str] | None  # of the chosen columns, as the table spells them; None without a header
-    delimiter: str | None
 
-    def sample(self) -> list[Any]:
-        """The first rows of the chosen columns, the same on every process."""
+    def marks_missing(self, column: int) -> bool:
+        """Whether a missing cell of this chosen column can be told from a label such as NA."""
 
     def scan(self, group: Group, parse: Callable[[Batch], T], consume: Callable[[T], None]) -> None:
         """Consume `parse(batch)` for this process's batches, in order. Every process makes this call."""
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip(' #"').casefold()
+def plain(name: str) -> str:
+    """A column's name without the differences that people do not mean."""
+    return (
+        unicodedata.normalize("NFC", " ".join(name.replace("_", " ").split())).strip(AROUND_NAMES).casefold()
+    )
 
 
 def candidates(wanted: str, names: Sequence[str]) -> list[int]:
     """The columns of this name or, if there is none, those that differ only in letter case and spaces."""
-    exact = [k for k, name in enumerate(names) if name == wanted]
-    return exact or [k for k, name in enumerate(names) if _plain(name) == _plain(wanted)]
+    if wanted not in names:
+        wanted, names = plain(wanted), [plain(name).removeprefix("'") for name in names]
+    return [k for k, name in enumerate(names) if name == wanted]
 
 
 def is_number(wanted: str) -> bool:
@@ -70,5 +87,6 @@ def choose(wanted: Sequence[str | None], names: Sequence[str], table: str) -> li
             numbers = " and ".join(str(k + 1) for k in found)
             raise InputError(f"columns {numbers} of {table} are both called {name!r}; give one by its number")
         chosen += found
-    others = [k for k, name in enumerate(names) if wanted[0] is None and name.strip() and k not in chosen]
-    return others + chosen
+    if wanted[0] is not None:
+        return chosen
+    return [k for k, name in enumerate(names) if k not in chosen and not _INDEX_NAME.fullmatch(name)] + chosen

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -11,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from dtn.errors import InputError
-from dtn.io import arrow
-from dtn.io.tables.columns import Batch, choose
+from dtn.io import arrow, sources
+from dtn.io.tables.columns import Batch, Origin, choose
 from dtn.io.text_files import in_rounds
 from dtn.parallel.group import Group
 
@@ -28,15 +30,16 @@ def _error(table: str, first: int, row: int, cause: str) -> InputError:
 
 def _require_plain(table: str, name: str, kind: pa.DataType) -> None:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+    if pa.types.is_nested(kind) or (
+        isinstance(kind, pa.BaseExtensionType) and kind.storage_type != pa.binary(16)
+    ):
         raise InputError(f"column {name!r} of {table} holds {kind}, and not texts, numbers or times")
 
 
 class FrameTable:
-    """A whole table in memory, the same on every process. Every process makes every call but `sample`."""
+    """A whole table in memory, the same on every process. Every process makes every call."""
 
     name = "the table"
-    delimiter: str | None = None
 
     def __init__(self, group: Group, frame: Any, wanted: Sequence[str | None]) -> None:
         with group.agreed():
@@ -54,17 +57,20 @@ class FrameTable:
             if group.any(digest != group.broadcast(digest)):
                 raise InputError("the table differs between processes; pass the same whole table on each")
 
-    def sample(self) -> list[Any]:
-        return [arrow.whole(column[:_SAMPLE_ROWS]) for column in self.columns]
+    def marks_missing(self, column: int) -> bool:
+        return True
+
+    def _rows(self, start: int, stop: int) -> list[Any]:
+        return [arrow.whole(column[start:stop]) for column in self.columns]
 
     def scan(self, group: Group, parse: Callable[[Batch], T], consume: Callable[[T], None]) -> None:
         mine = group.share(self.rows)
 
+        origin = Origin(self.name, partial(self._rows, 0, _SAMPLE_ROWS))
+
         def batch(first: int) -> Batch:
-            columns = [
-                arrow.whole(column[first : min(mine.stop, first + BATCH_ROWS)]) for column in self.columns
-            ]
-            return Batch(columns, first, partial(_error, self.name, first))
+            columns = self._rows(first, min(mine.stop, first + BATCH_ROWS))
+            return Batch(columns, first, origin, partial(_error, self.name, first))
 
         with group.agreed():
             in_rounds(iter(mine[::BATCH_ROWS]), lambda first: parse(batch(first)), consume)
@@ -100,80 +106,105 @@ def _from_pandas(series: Any) -> Any:
 def _parquet(path: Path) -> Iterator[Any]:
     import pyarrow.parquet
 
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+    try:  # Spark's INT96 times would overflow in nanoseconds, which reach only from 1677 to 2262
+        with pyarrow.parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
             yield file
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError, JSONDecodeError) as error:
         raise InputError(f"{path} is damaged or cut off: {error}") from None
 
 
-def _partitions(path: Path) -> dict[str, str]:
+def _partitions(folders: Sequence[str]) -> dict[str, str]:
     """The columns that folders named `key=value` stand for."""
-    pairs = [unquote(part).split("=", 1) for part in path.parent.parts if "=" in part]
+    pairs = [unquote(folder).split("=", 1) for folder in folders if "=" in folder]
     return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 
-class ParquetTable:
-    """Every process makes every call but `sample`."""
+@dataclass
+class _ParquetFile:
+    path: Path
+    chosen: list[str]
+    group_sizes: list[int]
+    constants: dict[str, str]  # columns that folders stand for
+    progressions: dict[str, tuple[int, int]]  # the start and step of an index that pandas did not store
 
-    delimiter: str | None = None
-
-    def __init__(self, group: Group, paths: Sequence[Path], wanted: Sequence[str | None]) -> None:
-        self.name, self.paths = str(paths[0]), paths
-        with group.agreed():
-            mine = [self._describe(paths[k], wanted) for k in group.share(len(paths))]
-        self.chosen, self.group_sizes = zip(
-            *(file for part in group.allgather(mine) for file in part), strict=True
-        )
-        self.names: list[str] | None = self.chosen[0]
-
-    @staticmethod
-    def _describe(path: Path, wanted: Sequence[str | None]) -> tuple[list[str], list[int]]:
+    @classmethod
+    def at(cls, path: Path, folders: Sequence[str], wanted: Sequence[str | None]) -> "_ParquetFile":
+        """`folders` are those below the one that was named. One above counts only if its key is wanted."""
         with _parquet(path) as file:
             schema = file.schema_arrow
             sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-        names = [*schema.names, *(key for key in _partitions(path) if key not in schema.names)]
+            indices = (schema.pandas_metadata or {}).get("index_columns", ())
+        progressions = {
+            str(index["name"]): (index["start"], index["step"])
+            for index in indices
+            if isinstance(index, dict) and index["name"] is not None
+        }
+        constants = {key: value for key, value in _partitions(path.parent.parts).items() if key in wanted}
+        constants |= _partitions(folders)
+        names = [*schema.names, *(name for name in {**progressions, **constants} if name not in schema.names)]
         chosen = [names[k] for k in choose(wanted, names, str(path))]
-        for field in schema:
-            if field.name in chosen:
-                _require_plain(str(path), field.name, field.type)
-        return chosen, sizes
+        for field in (field for field in schema if field.name in chosen):
+            _require_plain(str(path), field.name, field.type)
+            if (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+                raise InputError(
+                    f"column {field.name!r} of {path} holds periods; save them as times or texts"
+                )
+        return cls(path, chosen, sizes, constants, progressions)
+
+    def _unstored(self, name: str, first: int, count: int) -> Any:
+        if name in self.progressions:
+            start, step = self.progressions[name]
+            return arrow.from_numpy(start + step * np.arange(first, first + count))
+        return pa.repeat(arrow.from_texts([self.constants[name]])[0], count)
+
+    def batches(self, rows: range, size: int) -> Iterator[tuple[int, list[Any]]]:
+        """The chosen columns in these rows, each batch with the number of its first row."""
+        starts = np.cumsum([0, *self.group_sizes])
+        for k in np.flatnonzero((starts[:-1] < rows.stop) & (starts[1:] > rows.start)).tolist():
+            first = int(starts[k])
+            with _parquet(self.path) as file:  # for one row group at a time, or Arrow would hold them all
+                stored = [name for name in dict.fromkeys(self.chosen) if name in file.schema_arrow.names]
+                for batch in file.iter_batches(size, [k], stored, use_threads=False):
+                    batch.validate(full=True)
+                    mine = slice(max(0, rows.start - first), rows.stop - first)
+                    if mine.start < len(batch):
+                        columns = [
+                            batch[name] if name in stored else self._unstored(name, first, len(batch))
+                            for name in self.chosen
+                        ]
+                        yield first + mine.start, [column[mine] for column in columns]
+                    if (first := first + len(batch)) >= rows.stop:
+                        return
+
+    def sample(self) -> list[Any]:
+        return next(self.batches(range(_SAMPLE_ROWS), _SAMPLE_ROWS))[1]
+
+
+class ParquetTable:
+    """Every process makes every call."""
+
+    def __init__(self, group: Group, paths: sources.Files, wanted: Sequence[str | None]) -> None:
+        self.name = str(paths[0])
+        with group.agreed():
+            mine = [
+                _ParquetFile.at(paths[k], paths.folders_of(paths[k]), wanted) for k in group.share(len(paths))
+            ]
+        self.files = [file for part in group.allgather(mine) for file in part]
+        self.names: list[str] | None = self.files[0].chosen
+
+    def marks_missing(self, column: int) -> bool:
+        return True
 
     def _batches(self, rows: range) -> Iterator[Batch]:
         """These rows of all the files together."""
-        file_start = 0
-        for path, chosen, sizes in zip(self.paths, self.chosen, self.group_sizes, strict=True):
-            starts = file_start + np.cumsum([0, *sizes])
-            groups = np.flatnonzero((starts[:-1] < rows.stop) & (starts[1:] > rows.start)).tolist()
-            for k in groups:  # one at a time, or Arrow would hold them all
-                first = int(starts[k])
-                for columns in self._row_group(path, k, chosen):
-                    mine = slice(max(0, rows.start - first), rows.stop - first)
-                    if mine.start < len(columns[0]):
-                        error = partial(_error, str(path), first + mine.start - file_start)
-                        yield Batch([column[mine] for column in columns], first + mine.start, error)
-                    if (first := first + len(columns[0])) >= rows.stop:
-                        return
-            file_start = int(starts[-1])
-
-    @staticmethod
-    def _row_group(path: Path, number: int, chosen: Sequence[str]) -> Iterator[list[Any]]:
-        constants = _partitions(path)
-        with _parquet(path) as file:
-            stored = [name for name in dict.fromkeys(chosen) if name in file.schema_arrow.names]
-            for batch in file.iter_batches(BATCH_ROWS, [number], stored, use_threads=False):
-                batch.validate(full=True)
-                yield [
-                    batch[name]
-                    if name in stored
-                    else pa.repeat(arrow.from_texts([constants[name]])[0], len(batch))
-                    for name in chosen
-                ]
-
-    def sample(self) -> list[Any]:
-        batch = next(self._batches(range(_SAMPLE_ROWS)), None)
-        return batch.columns if batch else [arrow.from_texts([])] * len(self.chosen[0])
+        before = 0
+        for file in self.files:
+            origin = Origin(str(file.path), file.sample)
+            for first, columns in file.batches(range(rows.start - before, rows.stop - before), BATCH_ROWS):
+                yield Batch(columns, before + first, origin, partial(_error, origin.name, first))
+            before += sum(file.group_sizes)
 
     def scan(self, group: Group, parse: Callable[[Batch], T], consume: Callable[[T], None]) -> None:
+        mine = group.share(sum(sum(file.group_sizes) for file in self.files))
         with group.agreed():
-            in_rounds(self._batches(group.share(sum(map(sum, self.group_sizes)))), parse, consume)
+            in_rounds(self._batches(mine), parse, consume)

@@ -18,23 +18,54 @@ from dtn.io.options import say
 from dtn.io.tables.timestamps import Calendar
 from dtn.parallel.group import Group
 from dtn.parallel.routing import range_bounds
-from dtn.tensors.labels import TextLabels
+from dtn.tensors.labels import TextLabels, text_array
+from dtn.tensors.ordering import run_starts
 
 
 class Vocabulary:
-    """The labels that this process has met, numbered in that order. Integers stay so while they can."""
+    """The labels that this process has met, each with a lasting number. Integers stay so while they can."""
 
     def __init__(self) -> None:
         self.labels: ArrowArray = arrow.from_numpy(np.empty(0, np.int64))
+        self.counts: Array = np.empty(0, np.int64)  # of the rows that have each label
+
+    def count(self, lists: Sequence[Array]) -> None:
+        """Count rows whose labels have these numbers."""
+        counts = np.zeros(len(self.labels), np.int64)
+        counts[: len(self.counts)] = self.counts
+        for numbers in lists:
+            np.add.at(counts, numbers, 1)
+        self.counts = counts
 
     def numbers(self, lists: Sequence[ArrowArray]) -> list[Array]:
         """The number of every label in each list. The cost includes a pass over the known labels."""
         chunks = [self.labels, *lists]
         if len({chunk.type for chunk in chunks}) > 1:
             chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
-        encoded = pc.dictionary_encode(pa.concat_arrays(chunks))
-        self.labels = encoded.dictionary
-        return np.split(arrow.to_numpy(encoded.indices), np.cumsum([len(chunk) for chunk in chunks]))[1:-1]
+        labels = pa.concat_arrays(chunks)
+        if (words := arrow.as_words(labels)) is None:
+            encoded = pc.dictionary_encode(labels)
+            self.labels, numbers = encoded.dictionary, arrow.to_numpy(encoded.indices)
+        else:
+            numbers, examples = _numbered_by_sorting(words, len(self.labels))
+            self.labels = arrow.take(labels, examples)
+        return np.split(numbers, np.cumsum([len(chunk) for chunk in chunks]))[1:-1]
+
+
+def _numbered_by_sorting(words: Array, known: int) -> tuple[Array, Array]:
+    """A number for each word, and a place that holds each number. The `known` first words keep their places.
+
+    With many labels this is faster than a hash table, which outgrows the cache.
+    """
+    order = np.argsort(words)
+    starts = run_starts([words.take(order)])
+    runs = np.empty(len(words), np.int32)
+    runs[order] = np.cumsum(starts, dtype=np.int32) - 1
+    numbers = np.full(np.count_nonzero(starts), -1, np.int32)
+    numbers[runs[:known]] = np.arange(known)
+    new = np.flatnonzero(numbers < 0)
+    numbers[new] = np.arange(known, len(numbers))
+    return numbers.take(runs), np.append(np.arange(known), order.compress(starts).take(new))
 
 
 def sort_keys(group: Group, texts: ArrowArray, day_first: bool | None) -> Array | None:
@@ -47,7 +78,7 @@ def sort_keys(group: Group, texts: ArrowArray, day_first: bool | None) -> Array 
         numbers, _ = arrow.to_floats(texts)
         if not group.any(np.isnan(numbers).any()):
             return numbers
-    if group.any(not arrow.matches(texts[:64], r"\d.*\d[-/.: ]|\d[-/., ].*\d\d").all()):
+    if group.any(not arrow.matches(texts[:64], r"\d.*\d[-/.: ]|[-/., ].*\d\d").all()):
         return None  # the usual case, told quickly
     if group.any(arrow.matches(texts, arrow.NUMBER).any()):
         return None
@@ -65,18 +96,19 @@ def sort_keys(group: Group, texts: ArrowArray, day_first: bool | None) -> Array 
 
 
 def _order(texts: ArrowArray, keys: Array | None) -> Array:
-    if keys is None:
-        return arrow.to_numpy(pc.sort_indices(texts)).view(np.int64)
-    order = np.argsort(keys)
-    if (np.diff(keys[order]) > 0).all():
-        return order
-    # Equal keys come from 7 and 007, or from integers too long for a float.
-    table = pa.table(
-        [arrow.from_numpy(keys), pc.binary_length(texts), texts], names=["key", "length", "text"]
-    )
-    return arrow.to_numpy(pc.sort_indices(table, [(name, "ascending") for name in table.column_names])).view(
-        np.int64
-    )
+    """Numbers sort far faster than texts, so texts are compared only where their keys or first bytes tie."""
+    ranks = arrow.prefixes(texts) if keys is None else keys
+    order = np.argsort(ranks)
+    ranks = ranks[order]
+    same = ranks[1:] == ranks[:-1]
+    if len(tied := np.flatnonzero(np.append(same, False) | np.append(False, same))):
+        texts = arrow.take(texts, order[tied])
+        # Equal keys come from 7 and 007, or from integers too long for a float.
+        leading = [] if keys is None else [arrow.from_numpy(ranks[tied]), pc.binary_length(texts)]
+        table = pa.table([*leading, texts], names=["key", "length", "text"][-1 - len(leading) :])
+        within = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+        order[tied] = order[tied][arrow.to_numpy(within)]
+    return order
 
 
 def _shares(group: Group, texts: ArrowArray, keys: Array | None) -> Array:
@@ -109,7 +141,7 @@ def sort_labels(group: Group, texts: ArrowArray, keys: Array | None) -> tuple[Te
     lengths = group.exchange(np.diff(mine.offsets), sent, arriving)
     sent_bytes = np.diff(mine.offsets[np.cumulative_sum(sent, include_initial=True)])
     data = group.exchange(mine.data, sent_bytes, group.transpose(sent_bytes))
-    encoded = pc.dictionary_encode(arrow.from_bytes(data, np.cumulative_sum(lengths, include_initial=True)))
+    encoded = pc.dictionary_encode(text_array(data, np.cumulative_sum(lengths, include_initial=True)))
     distinct, codes = encoded.dictionary, arrow.to_numpy(encoded.indices)
     if keys is not None:
         arrived, keys = group.exchange(keys, sent, arriving), np.empty(len(distinct))

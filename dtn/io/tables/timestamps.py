@@ -1,30 +1,30 @@
-"""Timestamps, and cutting them into intervals. All times are UTC unless they carry an offset."""
+"""From timestamps, in their many spellings, to seconds. All times are UTC unless they carry an offset."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.arrays import Array
-from dtn.errors import InputError
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
-from dtn.io.options import quoted
-from dtn.tensors.axes import Axis
+from dtn.io.options import TIME_UNITS, Options, quoted
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # Arrow's units
-_DAY = 86400
-_EARLIEST, _LATEST = -62135596800, 10**11  # the year 1; and 5138, which milliseconds since 1973 exceed
+DAY = 86400
+EARLIEST = -62135596800  # the start of the year 1
+_LATEST = 253402300800  # the end of 9999
+_LARGEST_COUNT = 10**11  # of seconds: it is in 5138, and milliseconds since 1973 exceed it
+_SMALL_COUNT = 10**8  # of seconds: it is in 1973, and day numbers and dates such as 230301 are below it
+_SPREADSHEET_1970 = 25569  # the day number of 1 January 1970
+_DISPUTED_YEARS = range(30, 69)  # spreadsheets put these in the 1900s, and C's library in the 2000s
 _MONTHS = "january february march april may june july august september october november december"
-_WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-_PARTS = {"hour": list(map(str, range(24))), "weekday": _WEEKDAYS, "month": list(map(str, range(1, 13)))}
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY}
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
-_SHORT_DATE = r"^(?P<first>\d\d)[/.]\d\d?[/.](?P<last>\d\d?)\b"
+_SHORT_DATE = r"^(?P<first>\d\d)[/.](?P<middle>\d\d?)[/.](?P<last>\d\d?)\b"
 _TIMESTAMP = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>\d{1,2}|[a-z]{3,9})(?:[-/., ] ?(?P<c>\d{1,4}))?"
@@ -43,7 +43,7 @@ def _numbers(texts: ArrowArray) -> Array:
     return np.array(table, np.int64)[arrow.to_numpy(encoded.indices)]
 
 
-def _written_seconds(texts: ArrowArray, day_first: bool | None) -> Array:
+def _written_seconds(texts: ArrowArray, day_first: bool | None, any_century: bool) -> Array:
     """The seconds of dates and times in the usual spellings; NaN for other and for ambiguous ones."""
     seconds, found = np.full(len(texts), np.nan), pc.extract_regex(texts, _TIMESTAMP)
     rows = arrow.to_numpy(found.is_valid())
@@ -60,6 +60,7 @@ def _written_seconds(texts: ArrowArray, day_first: bool | None) -> Array:
     certain = year_first | a_named | b_named
     short_year = ~year_first & has("c", r"^\d\d$")
     good = year_first | has("c", r"^\d{4}$") | (short_year & (certain | ~has("mark", "-")))
+    good &= ~short_year | any_century | ~np.isin(c, _DISPUTED_YEARS)
     if day_first is None:
         dotted = has("mark", r"\.")
         leads = dotted | (a > 12)
@@ -77,164 +78,135 @@ def _written_seconds(texts: ArrowArray, day_first: bool | None) -> Array:
     good &= (hour <= np.where(twelve, 12, 23)) & (minute < 60) & (second <= 60)
     hour = np.where(twelve, hour % 12 + 12 * has("half", "[pP]"), hour)
     offset = (zone_hours * 60 + zone_minutes) * np.where(has("sign", "-"), -1, 1)
-    total = days.astype(np.int64) * _DAY + (hour * 60 + minute - offset) * 60 + np.minimum(second, 59)
+    total = days.astype(np.int64) * DAY + (hour * 60 + minute - offset) * 60 + np.minimum(second, 59)
     seconds[rows] = np.where(good, total, np.nan)
     return seconds
 
 
-def _changes_most_at_the_end(texts: ArrowArray) -> bool:
+def _patterned_seconds(texts: ArrowArray, pattern: str) -> Array:
+    """Arrow's own strptime would take 30 February for a day in March."""
+    seconds = np.full(len(texts), np.nan)
+    for row, text in enumerate(texts.to_pylist()):
+        with suppress(ValueError, re.error):
+            time = datetime.strptime(text, pattern)
+            seconds[row] = time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+    return seconds
+
+
+def _year_may_lead(texts: ArrowArray) -> bool:
+    """Whether dates such as 24/03/01 also make sense as year, month and day."""
     found = pc.extract_regex(texts, _SHORT_DATE).drop_null()
-    first, last = (np.unique(_numbers(found.field(name))) for name in ("first", "last"))
-    return len(last) > len(first) and bool(last[0] >= 1 and last[-1] <= 31)
+    years, months, days = (np.unique(_numbers(found.field(name))) for name in ("first", "middle", "last"))
+    if not len(found) or months[-1] > 12 or days[0] < 1 or days[-1] > 31:
+        return False
+    # A table seldom has more years than days of the month, unless every row is a month's first day.
+    return not np.isin(years, _DISPUTED_YEARS).any() and (len(days) >= len(years) or days[-1] == 1)
 
 
 @dataclass(frozen=True)
 class Calendar:
-    """How a column writes its dates, where one value cannot tell."""
+    """How a column writes its times, where one value cannot tell."""
 
     day_first: bool | None = None  # in 01/02/2024
+    time_format: str | None = None  # a unit of numbers, or a pattern
     compact: bool = False  # 20240201 is a date, and no count of seconds
-    small: bool = False  # its numbers, as seconds, all fall in 1970, and so may be something else
-    year_may_lead: bool = False  # in 24/03/01, whose last part changes as days do
+    least: float | None = None  # of its numbers, if they are so small that they may not be seconds
+    year_may_lead: bool = False  # in 24/03/01
+    any_century: bool = False  # for a year of two digits
 
     @classmethod
-    def of(cls, sample: ArrowArray, day_first: bool | None = None) -> "Calendar":
-        """Judge by some values of the column."""
+    def of(cls, sample: ArrowArray, options: Options) -> "Calendar":
+        """Judge by some values of the column. Their proof yields to an option, but not to a usual one."""
         texts = pc.utf8_trim_whitespace(arrow.to_texts(pc.unique(sample).drop_null()))
-        year_may_lead = day_first is None and _changes_most_at_the_end(texts)
+        stated = cls(options.day_first, options.or_usual("time_format"))
+        if options.time_format or (stated.time_format and not np.isnan(stated.seconds(texts)).all()):
+            return stated
+        day_first = options.day_first
         if day_first is None:
             leads = arrow.matches(texts, r"^(1[3-9]|[23]\d)[-/ ]\d\d?[-/ ]\d").any()
             follows = arrow.matches(texts, r"^\d\d?[-/. ](1[3-9]|[23]\d)[-/. ]\d").any()
-            day_first = bool(leads) if leads != follows else None
-        numbers, filled = arrow.matches(texts, arrow.NUMBER), arrow.matches(texts, r"\d")
-        if not numbers.any():
-            return cls(day_first, year_may_lead=year_may_lead)
-        # Half of them is enough, as 0 or 99999999 may stand for an unknown date.
-        compact = bool(
-            arrow.matches(texts, _COMPACT + r"(([01]\d|2[0-3])([0-5]\d){0,2})?$")[numbers].mean() >= 0.5
+            day_first = bool(leads) if leads != follows else options.or_usual("day_first")
+        calendar = cls(
+            day_first, year_may_lead=options.or_usual("day_first") is None and _year_may_lead(texts)
         )
-        small = not compact and bool((np.abs(arrow.to_floats(texts)[0]) < 365 * _DAY)[filled].all())
-        return cls(day_first, compact, small, year_may_lead)
+        numbers = arrow.matches(texts, arrow.NUMBER)
+        if not numbers.any():
+            return calendar
+        # Half of them is enough, as 0 or 99999999 may stand for an unknown date.
+        if arrow.matches(texts, _COMPACT + r"(([01]\d|2[0-3])([0-5]\d){0,2})?$")[numbers].mean() >= 0.5:
+            return replace(calendar, compact=True)
+        sizes = np.abs(arrow.to_floats(texts)[0])[arrow.matches(texts, r"\d")]
+        return replace(calendar, least=float(sizes.min())) if (sizes < _SMALL_COUNT).all() else calendar
 
     def seconds(self, column: ArrowArray) -> Array:
         """Whole seconds since 1970, or NaN. What a null gives is arbitrary."""
         kind = column.type
         if pa.types.is_timestamp(kind):
             seconds = arrow.to_numpy(column.cast(pa.int64())) // PER_SECOND[kind.unit]
-        elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not self.compact:
-            seconds = np.floor(arrow.to_numpy(column).astype(np.float64))
+        elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and self._counts:
+            seconds = self._counted_seconds(arrow.to_numpy(column))
         else:
             seconds = self._text_seconds(arrow.to_texts(column))
-        return np.where((seconds >= _EARLIEST) & (seconds < _LATEST), seconds, np.nan)
+        return np.where((seconds >= EARLIEST) & (seconds < _LATEST), seconds, np.nan)
+
+    @property
+    def _counts(self) -> bool:
+        """Whether a number counts some unit of time."""
+        return not self.compact and self.time_format in (None, *TIME_UNITS)
+
+    def _counted_seconds(self, numbers: Array) -> Array:
+        if self.time_format == "spreadsheet":  # fractions of a day are saved with few digits
+            return np.round((numbers.astype(np.float64) - _SPREADSHEET_1970) * DAY)
+        seconds = np.floor(
+            numbers.astype(np.float64) / 1000 ** TIME_UNITS.index(self.time_format or "seconds")
+        )
+        return np.where(seconds < _LARGEST_COUNT, seconds, np.nan)
 
     def _text_seconds(self, texts: ArrowArray) -> Array:
-        for kind in (
-            pa.timestamp("us"),
-            pa.timestamp("us", "UTC"),
-            *([] if self.compact else [pa.float64()]),
-        ):
+        has_pattern = self.time_format not in (None, *TIME_UNITS)
+        kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC"), *[pa.float64()] * self._counts]
+        for kind in [] if has_pattern else kinds:
             with suppress(pa.ArrowInvalid):
                 texts[:16].cast(kind)  # a cast that fails is slow to say so
                 return self.seconds(texts.cast(kind))
         encoded = pc.dictionary_encode(texts, null_encoding="encode")
         texts = pc.utf8_trim_whitespace(arrow.without_nulls(encoded.dictionary))
-        texts = pc.replace_substring_regex(texts, _COMPACT + ("T?" if self.compact else "T"), r"\1-\2-\3 ")
+        seconds = (
+            _patterned_seconds(texts, str(self.time_format)) if has_pattern else self._spelt_seconds(texts)
+        )
+        return seconds[arrow.to_numpy(encoded.indices)]
+
+    def _spelt_seconds(self, texts: ArrowArray) -> Array:
+        for spelling, as_a_date in (
+            (_COMPACT + ("T?" if self.compact else "T"), r"\1-\2-\3 "),
+            (r"^([A-Za-z]{3,9}|\d\d?)(?:\.? |, |[-/])(\d{4})$", r"\2-\1"),  # a month: Mar 2024, 03/2024
+        ):
+            texts = pc.replace_substring_regex(texts, spelling, as_a_date)
         numbers, no_number = arrow.to_floats(texts)
-        written = _written_seconds(pc.utf8_trim_whitespace(texts), self.day_first)
+        written = _written_seconds(pc.utf8_trim_whitespace(texts), self.day_first, self.any_century)
         if self.year_may_lead:
             written[arrow.matches(texts, _SHORT_DATE)] = np.nan
-        seconds = np.where(no_number, written, np.nan if self.compact else np.floor(numbers))
-        return seconds[arrow.to_numpy(encoded.indices)]
+        return np.where(no_number, written, np.nan if self.compact else self._counted_seconds(numbers))
+
+    def reads_otherwise(self, texts: ArrowArray) -> Array:
+        """Whether each text is a date with its day or its month first, in some century."""
+        calendars = [Calendar(first, None, self.compact, any_century=True) for first in (True, False)]
+        readable = ~np.isnan([calendar.seconds(texts) for calendar in calendars]).all(axis=0)
+        return np.logical_and(readable, self.time_format is None)
 
     def complaint(self, text: str) -> str:
         """Why `text` gave no time."""
-        readings = [
-            Calendar(first, self.compact).seconds(arrow.from_texts([text]))[0] for first in (True, False)
-        ]
+        column = arrow.from_texts([text])
+        if self.time_format:
+            return f"{quoted(text)} is not a time in the format {self.time_format!r}"
         if self.year_may_lead and re.match(_SHORT_DATE, text.strip()):
-            cure = "write years in full, or give --day-first or --month-first"
+            cure = "give --day-first or --month-first, or a pattern, as in --time-format %y/%m/%d"
             return f"the date {quoted(text)} may start with its year; {cure}"
-        if not np.isnan(readings).all():
+        if not np.isnan(replace(self, any_century=True).seconds(column)[0]):
+            cure = "write years in full (with a --time-format, %y runs from 1969 to 2068)"
+            return f"the year of {quoted(text)} may be in the 1900s or the 2000s; {cure}"
+        if self.reads_otherwise(column)[0]:
             return f"the date {quoted(text)} needs --day-first or --month-first, for the whole column"
         if re.fullmatch(r"\d{12,}(\.\d*)?", text):
-            return f"{quoted(text)} is too large for seconds since 1970; divide milliseconds by 1000"
+            return f"{quoted(text)} is too large for seconds since 1970; try --time-format milliseconds"
         return f"{quoted(text)} is not a time, such as 2024-02-01 13:45, or seconds since 1970"
-
-
-class Binning:
-    """A width such as `15min`, or a part of a time such as `weekday`. Bins are numbered from 0 up."""
-
-    def __init__(self, name: str) -> None:
-        self.part = name if name in _PARTS else None
-        self.months = self.seconds = 0  # the width, in one or the other
-        if found := re.fullmatch(r"([1-9][0-9]{0,8})?(s|min|h|d|w|mo|y)", name):
-            count, unit = int(found[1] or 1), found[2]
-            self.months = count * {"mo": 1, "y": 12}.get(unit, 0)
-            self.seconds = count * _SECONDS.get(unit, 0)
-        elif not self.part:
-            raise InputError(
-                f"unknown time interval {name!r}; give a number and one of s, min, h, d, w, mo, y, "
-                f"or one of {', '.join(_PARTS)}"
-            )
-        width = self.seconds or 1
-        # Bin 0 starts by the year 1, which began on a Monday as weeks do; other widths align with 1970.
-        self._origin = _EARLIEST if name.endswith("w") else _EARLIEST // width * width
-
-    @property
-    def size(self) -> int | None:
-        """The number of bins, if it does not depend on the data."""
-        return len(_PARTS[self.part]) if self.part else None
-
-    def bins(self, seconds: Array) -> Array:
-        seconds = seconds.astype(np.int64)
-        if self.seconds:
-            return (seconds - self._origin) // self.seconds
-        if self.part == "hour":
-            return seconds // 3600 % 24
-        if self.part == "weekday":
-            return (seconds - _EARLIEST) // _DAY % 7
-        months = seconds.astype("M8[s]").astype("M8[M]").astype(np.int64) + 1970 * 12
-        return months % 12 if self.part else months // self.months
-
-    def labels(self, bins: Array) -> list[str]:
-        """An interval is labelled by its start."""
-        if self.part:
-            return [_PARTS[self.part][number] for number in bins.tolist()]
-        if self.months:
-            starts = (bins * self.months - 1970 * 12).astype("M8[M]")
-            return starts.astype("M8[M]" if self.months % 12 else "M8[Y]").astype(str).tolist()
-        unit = "s" if self.seconds % 60 else "m" if self.seconds % _DAY else "D"
-        return (bins * self.seconds + self._origin).astype("M8[s]").astype(f"M8[{unit}]").astype(str).tolist()
-
-
-def split_mode(mode: str) -> tuple[str, str | None]:
-    """The column and the binning of an entry of `modes`, such as `time:1h`."""
-    column, _, binning = mode.rpartition(":")
-    if column and (binning in _PARTS or re.fullmatch(r"[0-9]+[a-zA-Z]+|s|min|h|d|w|mo|y", binning)):
-        return column, binning
-    return mode, None
-
-
-def column_of(axis: Axis) -> str:
-    """The entry of `modes` that gives this axis."""
-    if axis.binning is None or axis.name.endswith(f":{axis.binning}"):
-        return axis.name
-    return f"{axis.name}:{axis.binning}"
-
-
-def bin_labels(texts: Sequence[str], binning: str, day_first: bool | None = None) -> list[str | None]:
-    """The label of each timestamp's bin, or None. A label of the binning is its own."""
-    rule, column = Binning(binning), arrow.from_texts(texts)
-    seconds = Calendar.of(column, day_first).seconds(column)
-    bins, rows = np.unique(rule.bins(np.nan_to_num(seconds)), return_inverse=True)
-    labels = np.where(np.isnan(seconds), None, np.array(rule.labels(bins), object)[rows])  # type: ignore[call-overload]
-    if rule.part or rule.months:  # labels such as 7 and 2013 would pass for seconds
-        own = {label.lower(): label for label in _PARTS.get(binning, ())}
-        for row in np.flatnonzero(arrow.matches(column, "^.{1,4}$")).tolist():
-            year = rule.months and not rule.months % 12 and re.fullmatch("[0-9]{4}", texts[row])
-            labels[row] = (
-                f"{int(year[0]) * 12 // rule.months * rule.months // 12:04}"
-                if year
-                else own.get(texts[row].lower())
-            )
-    return labels.tolist()

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from dtn.errors import InputError
 from dtn.io.arrow import from_numpy, from_texts
+from dtn.io.tables.formulas import guarded
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.storage.atomic import PathLike, check_output, replacing
@@ -38,15 +39,9 @@ def _arrow(column: Any) -> Any:
     )
 
 
-def _inert(texts: Any) -> Any:
-    """An apostrophe before each text that a spreadsheet would run as a formula."""
-    guarded = pc.replace_substring_regex(texts, r"^('*(?:\s*[=+@-]|[\t\r\n]))", r"'\1", max_replacements=1)
-    return pc.if_else(pc.match_substring_regex(texts, r"^-\d+(\.\d+)?$"), texts, guarded)
-
-
 def _for_spreadsheets(table: Any) -> Any:
-    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
-    return pa.Table.from_arrays(columns, _inert(from_texts(table.column_names)).to_pylist())
+    columns = [guarded(column) if column.type == pa.string() else column for column in table.columns]
+    return pa.Table.from_arrays(columns, guarded(from_texts(table.column_names)).to_pylist())
 
 
 def _open(stack: ExitStack, path: PathLike | None, suffix: str, schema: Any) -> Any:
