@@ -1,6 +1,8 @@
 """The arrays and tensors of other libraries. None of those libraries is imported here."""
 
 import sys
+import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -65,21 +67,30 @@ def require_zero_fill(fill_value: Any) -> None:
 def _from_xarray(x: Any, group: Group) -> Tensor:
     tensor = as_tensor(x.data, group)
     coordinates = [x[name].values if name in x.coords else None for name in x.dims]
+    tensor.axes = tuple(named_axes(tensor.axes, list(map(str, x.dims)), coordinates, group))
+    return tensor
+
+
+def named_axes(
+    axes: Sequence[Axis], names: Sequence[str], coordinates: Sequence[Array | None], group: Group
+) -> list[Axis]:
+    """The axes with these names, labelled by their coordinates, if any. Every process makes this call."""
     texts = [None if values is None else _label_texts(values) for values in coordinates]
-    if len(set(group.allgather(repr((x.dims, texts))))) > 1:
+    digest = zlib.crc32(repr((names, texts)).encode())
+    if group.any(digest != group.broadcast(digest)):
         raise InputError("the array's names or labels differ between processes")
-    axes = []
-    for axis, name, values, labels in zip(tensor.axes, x.dims, coordinates, texts, strict=True):
+    named = []
+    for axis, name, values, labels in zip(axes, names, coordinates, texts, strict=True):
         if values is None or labels is None:
-            axes.append(replace(axis, name=str(name)))
+            named.append(replace(axis, name=name))
             continue
         if len(set(labels)) < len(labels):
             raise InputError(f"the coordinate {name!r} repeats a label; drop it, or make its labels distinct")
         mine = group.share(axis.size)
         block = TextLabels.from_texts(labels[mine.start : mine.stop], group)
-        axes.append(Axis(str(name), axis.size, block, ordered=values.dtype.kind in "iufmM"))
-    tensor.axes = tuple(axes)
-    return tensor
+        is_ordered = values.dtype.kind in "iufmM" or hasattr(values[0], "calendar")  # as cftime's dates have
+        named.append(Axis(name, axis.size, block, ordered=is_ordered))
+    return named
 
 
 def _label_texts(values: Array) -> list[str]:

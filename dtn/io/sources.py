@@ -34,6 +34,10 @@ def is_parquet(path: Path) -> bool:
         return file.read() == magic
 
 
+def is_zarr(path: PathLike) -> bool:
+    return any(os.path.isfile(Path(path, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
 def as_paths(source: Any) -> list[Path]:
     try:
         paths = [Path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
@@ -87,14 +91,15 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
 def split_name(path: PathLike) -> tuple[Path, str | None]:
     """The file and the array of `FILE:NAME`. An existing path is never split."""
     file, _, name = os.fspath(path).rpartition(":")
-    return (Path(file), name) if not os.path.exists(path) and os.path.isfile(file) else (Path(path), None)
+    is_split = bool(file) and not os.path.exists(path) and (os.path.isfile(file) or is_zarr(file))
+    return (Path(file), name) if is_split else (Path(path), None)
 
 
 def inputs(paths: Iterable[Path]) -> Iterator[Path]:
     """Every file that reading these would open, which no output may replace. Not collective."""
     for path in paths:
         for match in [split_name(path)[0], *map(Path, () if path.exists() else glob.iglob(str(path)))]:
-            yield from _in_folder(match)[0] if match.is_dir() else [match]
+            yield from _in_folder(match)[0] if match.is_dir() and not is_zarr(match) else [match]
 
 
 def _expanded(group: Group, path: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from dtn.errors import InputError
 from dtn.io.formats import splatt
 from dtn.io.formats.label_files import labelled
-from dtn.io.sources import split_name
+from dtn.io.sources import is_zarr, split_name
 from dtn.io.text_files import TextFile
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike
@@ -22,19 +22,20 @@ _SIGNATURES = {
     "npy": (b"\x93NUMPY",),
     "npz": (b"PK\x03\x04",),
     "hdf5": (b"\x89HDF\r\n\x1a\n",),
+    "netcdf": (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
     "matlab": (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"),
     "splatt": splatt.SIGNATURES,
 }
 # A file with one of these names and no signature is damaged, and must not be taken for a table.
-_SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".bin": "splatt"}
+_SUFFIXES = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".nc": "netcdf", ".bin": "splatt"}
 _GAP = rb"(?:\s|(?://|#|%)[^\r\n]*+)*+"
 _FIRST_WORD = re.compile(rb"\s*+(%%%%MatrixMarket)|%s(\w++)[ \t]*+[\r\n]%s\d" % (_GAP, _GAP), re.IGNORECASE)
-_CONTAINERS = ("npz", "hdf5", "matlab")
+_CONTAINERS = ("npz", "hdf5", "matlab", "netcdf", "zarr")
 
 
 def format_of(path: Path) -> str | None:
     if not path.is_file():
-        return None
+        return "zarr" if is_zarr(path) else None
     with path.open("rb") as file:
         head = file.read(32)
     for module, signatures in _SIGNATURES.items():
@@ -44,7 +45,7 @@ def format_of(path: Path) -> str | None:
 
 
 def _text_format(path: Path) -> str | None:
-    if (first := first_word(path)) in ("tensor", "ktensor"):
+    if (first := first_word(path)) in ("tensor", "ktensor", "matrix", "facmatrix"):
         return "toolbox"
     return "matrix_market" if first == "%%matrixmarket" else None
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.errors import InputError
 from dtn.io.formats.npy import require_length
 from dtn.parallel import memory
 from dtn.parallel.group import Group
@@ -40,6 +39,10 @@ class Sparse:
 @dataclass
 class Unreadable:
     reason: str
+
+
+OPAQUE = Unreadable("an object that only MATLAB can open; save struct(X)")
+COMPLEX = Unreadable("complex, and the values must be real numbers")
 
 
 @dataclass
@@ -82,10 +85,10 @@ class _Parser:
         parts = self.elements(element[1])
         flags = int(self.numbers(next(parts))[0])
         if (kind := flags & 0xFF) == _OPAQUE:
-            return _text(next(parts)[1]), Unreadable("an object that only MATLAB can open; save struct(X)")
+            return _text(next(parts)[1]), OPAQUE
         shape, name = tuple(self.numbers(next(parts)).tolist()), _text(next(parts)[1])
         if flags & _COMPLEX:
-            return name, Unreadable("complex, and the values must be real numbers")
+            return name, COMPLEX
         if kind == _CELL:
             return name, [self.variable(part)[1] for part in parts]
         if kind == _SPARSE:
@@ -111,10 +114,6 @@ def _text(data: Array) -> str:
 def variables(path: Path, group: Group) -> Iterator[tuple[str, Any]]:
     """Names and values, one at a time; a value is None if it is of no use to us, such as text."""
     data = np.asarray(np.memmap(path, np.uint8, "r"))
-    if data[:10].tobytes() == b"MATLAB 7.3":
-        raise InputError(
-            "it is in MATLAB's version 7.3 format; save it with -v7, or a dense array with h5write"
-        )
     require_length(128, len(data))
     parser = _Parser("<" if data[126] == ord("I") else ">", group)
     for element in parser.elements(data[128:]):

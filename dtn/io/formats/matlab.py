@@ -1,36 +1,59 @@
 """MATLAB's .mat files, with plain arrays or the Tensor Toolbox's objects. Labels count from 1."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.io.formats.mat5 import Sparse, Unreadable, variables
-from dtn.io.formats.parts import Part, checked_entries, chosen, own_block, rows_at, sizes_of
+from dtn.io.formats import mat5
+from dtn.io.formats.mat5 import Sparse, Unreadable
+from dtn.io.formats.parts import FileArray, Part, checked_entries, chosen, own_block, rows_at, sizes_of
 from dtn.io.sinks import Sink
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import plain_axes
 from dtn.tensors.blocks import is_on_disk
 
+# The fields that tell each kind of structure or object that holds a tensor or a model.
+_FIELDS = (
+    {"u", "lambda"},
+    {"u", "core"},
+    {"subs", "vals", "size"},
+    {"data", "size"},
+    {"data", "axisscale"},  # the PLS Toolbox's dataset
+)
+
 
 def _could_be_tensor(value: Any) -> bool:
     if isinstance(value, dict):
-        return is_model(value) or set(value) >= {"subs", "vals", "size"} or set(value) >= {"data", "size"}
-    if isinstance(value, np.ndarray):
+        return any(fields <= set(value) for fields in _FIELDS)
+    if isinstance(value, np.ndarray | FileArray):
         return sum(size > 1 for size in value.shape) > 1
     return isinstance(value, Sparse | Unreadable)
+
+
+def _variables(path: Path, group: Group) -> Iterator[tuple[str, Any]]:
+    with path.open("rb") as file:
+        if file.read(10) != b"MATLAB 7.3":
+            return mat5.variables(path, group)
+    from dtn.io.formats import mat73
+
+    return mat73.variables(path)
 
 
 def variable(path: Path, name: str | None, group: Group) -> Any:
     """The named variable, or the only one that could be a tensor or a model."""
     names, found = [], None
-    for key, value in variables(path, group):
-        if _could_be_tensor(value) or (key == name and isinstance(value, np.ndarray)):
+    for key, value in _variables(path, group):
+        if _could_be_tensor(value) or (key == name and isinstance(value, np.ndarray | FileArray)):
             names.append(key)
             found = value if name in (None, key) else found
     name = chosen(names, name)
+    if isinstance(found, dict):
+        found = {field: found[field] for field in set().union(*_FIELDS) & set(found)}
     for value in found.values() if isinstance(found, dict) else [found]:
         if isinstance(value, Unreadable):
             raise InputError(f"{name} is {value.reason}")
@@ -43,7 +66,11 @@ def is_model(value: Any) -> bool:
 
 def dense_array(value: Any) -> Any:
     """The array of a Toolbox `tensor`, whose trailing sizes of 1 MATLAB drops; or a plain array."""
-    return value["data"].reshape(sizes_of(value["size"]), order="F") if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    data = value["data"]
+    sizes = tuple(sizes_of(value["size"])) if "size" in value else data.shape
+    return data if data.shape == sizes else np.reshape(np.asarray(data), sizes, order="F")
 
 
 def read(path: Path, name: str | None, group: Group) -> Part:
@@ -55,11 +82,14 @@ def read(path: Path, name: str | None, group: Group) -> Part:
         span, columns = slice(mine.start, mine.stop), rows_at(value.starts, min(nnz, len(value.rows)), mine)
         return checked_entries([value.rows[span], columns], value.values[span], plain_axes(value.shape, 1))
     if isinstance(value, dict) and "subs" in value:
-        axes, subs, values = plain_axes(sizes_of(value["size"]), 1), value["subs"], value["vals"].ravel()
-        subs, mine = subs if subs.size else np.zeros((0, len(axes))), group.share(len(values))
-        if len(subs) != len(values):
-            raise InputError(f"it has {len(subs)} coordinates and {len(values)} values")
-        return checked_entries(list(subs[mine.start : mine.stop].T), values[mine.start : mine.stop], axes, 1)
+        axes, subs, values = plain_axes(sizes_of(value["size"]), 1), value["subs"], value["vals"]
+        if values.shape[0] == 1:  # a row
+            values = np.asarray(values).T
+        if (nnz := math.prod(values.shape)) != subs.shape[0]:
+            raise InputError(f"it has {subs.shape[0]} coordinates and {nnz} values")
+        span = slice(group.share(nnz).start, group.share(nnz).stop)
+        indices = subs[span].T if nnz else np.zeros((len(axes), 0))
+        return checked_entries(list(indices), values[span].ravel(), axes, 1)
     part = own_block(dense_array(value), group, 1)
     if group.size > 1 and not is_on_disk(part.block):
         part.block = part.block.copy("K")  # lets go of the other processes' blocks

@@ -101,9 +101,10 @@ def read_arrays(source: Path, found: str, group: Group) -> Arrays:
         first, *factors = map(_text_matrix, source_files(path))
         return with_factors(factors, weights=first.ravel())
     parts = matlab.variable(path, name, group)
+    factors = list(map(np.asarray, parts["u"]))
     if "core" in parts:
-        return with_factors(parts["u"], core=matlab.dense_array(parts["core"]))
-    return with_factors(parts["u"], weights=parts["lambda"].ravel())
+        return with_factors(factors, core=np.asarray(matlab.dense_array(parts["core"])))
+    return with_factors(factors, weights=np.ravel(parts["lambda"]))
 
 
 def write_npz(arrays: Arrays, path: Path, group: Group) -> None:

@@ -45,6 +45,10 @@ class Cursor:
                 return words
         return []
 
+    def step_back(self) -> None:
+        """To the start of the line that `words` gave last."""
+        self.at = max(0, self.line_start - self.start)
+
     def error(self, cause: str) -> InputError:
         return self.file.error(self.line_start, cause)
 

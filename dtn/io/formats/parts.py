@@ -1,7 +1,8 @@
 """What a reader finds for one process, and the tensor that every process's findings make."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,6 +44,26 @@ class Block:
 
     def tensor(self, group: Group, repeats: str | None) -> DenseTensor:
         return DenseTensor.from_block(self.block, self.offset, self.axes, group)
+
+
+@dataclass
+class FileArray:
+    """An array that another library reads from a file, where it is indexed by integers and slices."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[tuple[Any, ...]], Any]  # given an integer or a slice for every mode
+
+    def __getitem__(self, key: Any) -> Array:
+        key = key if isinstance(key, tuple) else (key,)
+        try:
+            return np.asarray(self.read(key + (slice(None),) * (len(self.shape) - len(key))))
+        except Exception as error:  # the libraries and their codecs share no narrower class
+            raise InputError(f"{self.path} is damaged: {error}") from error
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self[()], dtype)
 
 
 def whole_numbers(values: Any, what: str) -> Array:

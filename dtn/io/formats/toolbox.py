@@ -6,7 +6,7 @@ from pathlib import Path
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io.formats.number_text import Cursor
-from dtn.io.formats.parts import Block
+from dtn.io.formats.parts import Block, own_block
 from dtn.io.text_files import TextFile
 from dtn.parallel import memory
 from dtn.parallel.group import Group
@@ -18,6 +18,22 @@ def _shape(cursor: Cursor) -> list[int]:
     return [axis.size for axis in plain_axes(cursor.sizes(order, f"{order} sizes"))]
 
 
+def _matrix(cursor: Cursor, shape: list[int], group: Group) -> Array:
+    if len(shape) != 2:
+        raise cursor.error(f"a matrix has 2 sizes, not {len(shape)}")
+    memory.require(group, 16 * math.prod(shape), f"a dense matrix of shape {tuple(shape)}")
+    first = cursor.words()
+    if len(first) != shape[1] and 1 not in shape:
+        raise cursor.error(
+            f"expected a row of {shape[1]} numbers; with a value a line, some programs write a matrix by "
+            "rows and others by columns, so save it as a tensor, or with a row a line"
+        )
+    cursor.step_back()
+    values = cursor.numbers(math.prod(shape))
+    cursor.require_end()
+    return values.reshape(shape)
+
+
 def read(path: Path, name: str | None, group: Group) -> Block:
     """Each process passes over all the values, and keeps a range of the last mode."""
     cursor = Cursor(TextFile(path))
@@ -25,6 +41,8 @@ def read(path: Path, name: str | None, group: Group) -> Block:
     if kind == "ktensor":
         raise InputError("it holds a model, not a tensor")
     shape = _shape(cursor)
+    if kind in ("matrix", "facmatrix"):
+        return own_block(_matrix(cursor, shape, group), group, 1)
     mine, step = group.share(shape[-1]), math.prod(shape[:-1])
     memory.require(group, 16 * step * max(1, len(mine)), f"a dense tensor of shape {tuple(shape)}")
     values = cursor.numbers(math.prod(shape), range(mine.start * step, mine.stop * step))
