@@ -1,5 +1,7 @@
 """The command line. Each command is a module whose `command` parses, calls and prints."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -13,6 +15,7 @@ from typing import Any, NoReturn
 
 import typer
 
+from dtn.cli.startup import imported
 from dtn.errors import CutShort, InputError
 from dtn.parallel import launch, memory, signals
 from dtn.terminal import InertStream, inert
@@ -43,7 +46,7 @@ def _application(wanted: str | None) -> typer.Typer:
         """Factor tensors, alone or under mpiexec or srun, and search the models."""
 
     for name, summary in COMMANDS.items():
-        command = import_module(f"dtn.cli.{name}").command if name == wanted else lambda: None
+        command = imported(f"dtn.cli.{name}").command if name == wanted else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary)
         else:
@@ -107,6 +110,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def main() -> None:
     """Exit status: 0 done, 2 bad input or usage, 75 stopped with a checkpoint, 128 + a signal, else 1."""
+    atexit.register(gc.freeze)  # which spares the interpreter a last, useless search for garbage
     try:
         _run(sys.argv[1:])
     except InputError as error:

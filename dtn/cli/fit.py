@@ -11,6 +11,7 @@ import typer
 import dtn
 from dtn.cli import fitting, reading
 from dtn.cli.output import Json, print_json
+from dtn.cli.startup import imported
 from dtn.errors import CutShort, InputError
 from dtn.fitting.options import Options
 from dtn.fitting.room import require_room_for_samples
@@ -72,6 +73,7 @@ def command(
     options: dict[str, Any],
 ) -> None:
     """Fit a model to a tensor, and write it."""
+    imported("dtn.api.fitting")
     from dtn.kernels import jit
 
     init, checkpoint = options["init"], options["checkpoint"]

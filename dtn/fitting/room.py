@@ -6,7 +6,7 @@ from dtn.parallel.group import Group
 
 def require_room_for_samples(samples: int, order: int, group: Group, gathered: bool = False) -> None:
     """Each process draws its share, and keeps all if they are `gathered`. Every process makes this call."""
-    # A draw has an index for each other mode and a probability, and merging the repeats copies them.
-    needed = 8 * order * samples * (4 / group.size + gathered)
+    # A draw has an index for each other mode and a probability, and drawing and merging copy them.
+    needed = 8 * order * samples * (8 / group.size + gathered)
     with group.agreed():
         memory.require(group, needed, f"drawing {samples:,} samples", "ask for fewer")

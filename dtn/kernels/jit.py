@@ -2,6 +2,7 @@
 
 Of the processes that share a cache, one compiles a kernel while the others wait, and then load it.
 Each kernel has its own lock, which is held only while it compiles, so no process waits for a message.
+Loading a kernel takes no lock.
 """
 
 import fcntl
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from dtn.kernels.stamps import source_stamp
 
@@ -51,20 +54,26 @@ def _stamp(function: Callable[..., Any]) -> str:
 class _SharedCache(FunctionCache):
     saving = True
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], stamp: str) -> None:
         super().__init__(function)
         # With the stamp in the files' names, a job that still runs older code cannot overwrite newer code.
-        stamp = _stamp(function)
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{stamp}", stamp)
 
-    def _holds(self, signature: Any, codegen: Any) -> bool:
-        return self._index_key(signature, codegen) in self._cache_file._load_index()
+    def holds(self, signature: Any, codegen: Any) -> bool:
+        """Numba writes the index before the code, so both are looked for."""
+        name = self._cache_file._load_index().get(self._index_key(signature, codegen))
+        return name is not None and os.path.exists(self._cache_file._data_path(name))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports its whole compiler, and SciPy, though finished code needs neither."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def _wait(self, lock: int, signature: Any, codegen: Any) -> bool:
         """Until the kernel is in the cache, or it is this process's turn. False if neither came about."""
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            if _try_lock(lock, fcntl.LOCK_SH) and self._holds(signature, codegen):
+            if _try_lock(lock, fcntl.LOCK_SH) and self.holds(signature, codegen):
                 return True
             fcntl.flock(lock, fcntl.LOCK_UN)
             while on_first_compile:
@@ -103,13 +112,13 @@ def _private_folder() -> str:
     return str(folder)
 
 
-def _cache_for(function: Callable[..., Any]) -> _SharedCache | None:
+def _cache_for(function: Callable[..., Any], stamp: str) -> _SharedCache | None:
     with suppress(RuntimeError):  # Numba found the installation and the home folder read-only
-        return _SharedCache(function)
+        return _SharedCache(function, stamp)
     chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     try:
         numba.config.CACHE_DIR = _private_folder()  # type: ignore[attr-defined]
-        return _SharedCache(function)
+        return _SharedCache(function, stamp)
     except (OSError, RuntimeError):
         return None
     finally:
@@ -124,17 +133,22 @@ def kernel(function: Callable[..., Any]) -> Any:
     compiled: Any = numba.njit(function, fastmath=set(_FAST_MATH), **_OPTIONS)
     if compiled is function:  # NUMBA_DISABLE_JIT
         return function
-    compile_now, cache = compiled.compile, _cache_for(function)
+    compile_now, stamp = compiled.compile, _stamp(function)  # now, before the source can change on disk
+    opened = cache(lambda: _cache_for(function, stamp))
 
     def compile_in_turn(signature: Any) -> Any:
         global seconds
         with global_compiler_lock, ExitStack() as stack:
             began = time.perf_counter() - seconds  # so a kernel that calls another counts it once
-            if cache:
-                stack.enter_context(cache.turn(signature, compiled.targetctx.codegen()))
+            if shared := opened():
+                compiled._cache, codegen = shared, compiled.targetctx.codegen()
+                if not shared.holds(signature, codegen):
+                    stack.enter_context(shared.turn(signature, codegen))
             entry = compile_now(signature)
             seconds = time.perf_counter() - began
             return entry
 
-    compiled.compile, compiled._cache = compile_in_turn, cache or compiled._cache
+    compiled.compile = compile_in_turn
+    # This hook imports every installed extension of Numba. No kernel takes their types.
+    compiled._compilation_chain_init_hook = lambda: None
     return compiled

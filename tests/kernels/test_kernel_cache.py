@@ -71,3 +71,16 @@ def test_a_change_in_what_a_kernel_imports_compiles_it_again_and_no_other(tmp_pa
     assert run() == ["1", "0", "0"]
     (tmp_path / "toy/constants.py").write_text("STEP = 2\n")
     assert run() == ["2", "0", "1"]
+
+
+def test_loading_takes_no_lock_and_leaves_the_compiler_unloaded(tmp_path):
+    (tmp_path / "program.py").write_text("""import sys, numpy as np
+from dtn.kernels.jit import kernel
+ones = kernel(lambda n: np.ones(n))
+print(ones(3).sum(), "numba.np.polynomial.polynomial_core" in sys.modules)""")
+    command, options = [sys.executable, "program.py"], {"env": os.environ | {"NUMBA_CACHE_DIR": "."}}
+    assert subprocess.check_output(command, cwd=tmp_path, **options).split() == [b"3.0", b"True"]
+    (lock,) = tmp_path.rglob("*.lock")
+    lock.unlink()
+    assert subprocess.check_output(command, cwd=tmp_path, **options).split() == [b"3.0", b"False"]
+    assert not lock.exists()
