@@ -161,8 +161,8 @@ def group_of(comm: Any) -> Group:
 
 
 def require_same_processes(comm: Any, group: Group, what: str) -> None:
-    """Refuse a `comm` that contradicts the processes that `what` is on. None contradicts nothing."""
-    if comm is None or (asked := group_of(comm)) is group or asked.size == group.size == 1:
+    """Refuse a user's `comm` that contradicts the processes of `what`. A `Group` is only a default."""
+    if isinstance(comm, Group | None) or (asked := group_of(comm)) is group or asked.size == group.size == 1:
         return
     if asked.size != group.size or asked.comm.Compare(group.comm) != _mpi().CONGRUENT:
         raise InputError(
