@@ -16,6 +16,7 @@ from dtn.parallel.group import Group
 from dtn.parallel.tall_qr import local_triangle, tall_triangle
 
 _BLOCK_ENTRIES = 1 << 16  # a block is factored inside the cache
+_WELL_CONDITIONED = 1e3  # up to this condition number, a Gram matrix still gives 13 digits
 
 
 def _triangle_with_ones(rows: Array) -> Array:
@@ -23,6 +24,27 @@ def _triangle_with_ones(rows: Array) -> Array:
     origin = np.asarray(rows[:1], np.float64)
     factor = local_triangle([np.hstack([np.ones((len(rows), 1)), rows - origin])])
     factor[:1, 1:] += factor[:1, :1] * origin
+    return factor
+
+
+def _triangle_from_gram(rows: Array, step: int) -> Array | None:
+    """What `_triangle_with_ones` gives, several times faster; None if squaring would cost accuracy."""
+    origin = rows[:: 1 + len(rows) // 256].mean(axis=0, dtype=np.float64)
+    block = np.ones((step, rows.shape[1] + 1))
+    gram = np.zeros((block.shape[1],) * 2)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for span in threads.spans(len(rows), step):
+            part = block[: span.stop - span.start]
+            np.subtract(rows[span], origin, out=part[:, 1:])
+            gram += part.T @ part
+    norms = np.sqrt(gram.diagonal())
+    if not ((norms > 1e-100) & (norms < 1e100)).all():
+        return None
+    least, *_, most = np.linalg.eigvalsh(gram / np.outer(norms, norms))
+    if most > _WELL_CONDITIONED * least:
+        return None
+    factor = np.linalg.cholesky(gram, upper=True)
+    factor[0, 1:] += factor[0, 0] * origin
     return factor
 
 
@@ -36,6 +58,8 @@ def summary_of(rows: Array, count: int, group: Group) -> Array:
 
     def reduced(share: slice) -> Array:
         mine = rows[share]
+        if len(mine) > step and (triangle := _triangle_from_gram(mine, step)) is not None:
+            return triangle
         return local_triangle(_triangle_with_ones(mine[span]) for span in threads.spans(len(mine), step))
 
     with threads.using(group.cores):

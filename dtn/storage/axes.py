@@ -20,9 +20,10 @@ from dtn.tensors.labels import Labels, NumberedLabels, TextLabels, decoded
 
 def _hashes(data: Array, offsets: Array) -> Array:
     """The CRC-32 of each label."""
-    hashes, raw = np.empty(len(offsets) - 1, np.uint32), data.data
+    hashes = np.empty(len(offsets) - 1, np.uint32)
     for span in threads.spans(len(hashes), 1 << 16):
-        ends = offsets[span.start : span.stop + 1].tolist()
+        ends = offsets[span.start : span.stop + 1]
+        raw, ends = data[ends[0] : ends[-1]].tobytes(), (ends - ends[0]).tolist()
         hashes[span] = [zlib.crc32(raw[start:stop]) for start, stop in pairwise(ends)]
     return hashes
 

@@ -88,6 +88,9 @@ class SharedFile:
             assert self.file is not None
             self.file.seek(offset)
             self.file.write(data)
+            if len(data) > 16 * BLOCK_BYTES and hasattr(os, "posix_fadvise"):
+                # This starts the disk's work now, which the final flush would otherwise wait for.
+                os.posix_fadvise(self.file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
 
     def _put(self, pieces: list[tuple[int, Array]]) -> None:
         if self._all_reach_it:
