@@ -25,6 +25,7 @@ COMMANDS = {
     "similar": "List the nearest slices or fibers.",
     "predict": "Give the model's values at a table's coordinates.",
     "recommend": "List the labels of one mode with the largest values.",
+    "evaluate": "Score a model on held-out data, beside a baseline.",
     "anomalies": "List the slices or entries that the model explains worst.",
     "ranks": "Compare fits of several ranks.",
     "info": "Say what a tensor or model file holds.",

@@ -13,6 +13,7 @@ class FittedObjective:
     """
 
     loss: str = "squared"
+    target: str | None = None  # the mode whose labels a softmax scores
     missing: bool = False  # absent entries were unknown, not zero
     offsets: bool = False  # the last columns hold an offset for each label
     nonnegative: bool | Sequence[str] = False

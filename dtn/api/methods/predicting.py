@@ -6,6 +6,7 @@ from typing import Any
 from dtn.api import labelled
 from dtn.api.base import Mode, ModelBase, Ranked
 from dtn.arrays import Array
+from dtn.networks.factorization import Record
 
 
 class Predicting(ModelBase):
@@ -38,3 +39,23 @@ class Predicting(ModelBase):
         seen = None if seen is None else self._tensor(seen)
         with self._threads():
             return recommend(self.factorization, labelled.binned(self.factorization, query), mode, top, seen)
+
+    def evaluate(self, x: Any, mode: Mode | None = None, top: int = 10, seen: Any = None) -> Record:
+        """How well the model does on the held-out tensor x, with the same figures under `baseline`.
+
+        With a mode, or for a softmax model, x's positive entries are the labels to find: `recall`,
+        `precision` and `ndcg` score the first `top`, and `mrr` is the mean reciprocal rank. Labels that the
+        tensor `seen` has for a query are left out, and the baseline ranks by popularity in `seen`.
+        Otherwise `rmse` scores the values, beside offsets alone. Every process makes this call.
+
+        >>> found = model.evaluate(x, "item", top=2)
+        >>> round(found.recall, 2), round(found.baseline.recall, 2)
+        (1.0, 0.75)
+        >>> round(model.evaluate(x).rmse, 3)
+        0.0
+        """
+        from dtn.analysis.evaluation import evaluate
+
+        x, seen = self._tensor(x), None if seen is None else self._tensor(seen)
+        with self._threads():
+            return evaluate(self.factorization, x, mode, top, seen)
