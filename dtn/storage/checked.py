@@ -9,6 +9,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from dtn.arrays import Array
 from dtn.errors import InputError
 
+_BLOCKS_AT_ONCE = 1 << 14
+
 
 class Blocks:
     """An array's bytes: one block of `size` for each checksum in `table`, and then the rest as a last block.
@@ -17,10 +19,10 @@ class Blocks:
     """
 
     def __init__(self, data: Array, size: int, table: Array, last_checksum: int, fault: str) -> None:
-        self._whole_blocks = data[: size * len(table)].reshape(len(table), size)
-        self._rest = data[size * len(table) :]
+        self._data = data.data
         self._size, self._table, self._last_checksum, self._fault = size, table, last_checksum, fault
         self._passed = np.zeros(len(table) + 1, bool)
+        self._asked = 0  # runs of bytes, so far
         self.all_passed = False
 
     def __len__(self) -> int:
@@ -28,22 +30,27 @@ class Blocks:
 
     def _check(self, numbers: Array) -> None:
         """`numbers` ascend."""
-        whole = numbers[numbers < len(self._table)]
-        found = np.fromiter(map(zlib.crc32, map(self._whole_blocks.__getitem__, whole.tolist())), np.uint32)
-        rest_fails = len(whole) < len(numbers) and zlib.crc32(self._rest) != self._last_checksum
-        if rest_fails or (found != self._table[whole]).any():
+        whole, data, size = numbers[numbers < len(self._table)], self._data, self._size
+        found = [zlib.crc32(data[at : at + size]) for at in (whole * size).tolist()]
+        rest = data[size * len(self._table) :]
+        rest_fails = len(whole) < len(numbers) and zlib.crc32(rest) != self._last_checksum
+        if rest_fails or found != self._table[whole].tolist():
             raise InputError(self._fault)
         self._passed[numbers] = True
         self.all_passed = bool(self._passed[self._passed.argmin()])
 
     def check_range(self, numbers: range) -> None:
-        if not self.all_passed:
-            self._check(numbers.start + np.flatnonzero(~self._passed[numbers.start : numbers.stop]))
+        for first in () if self.all_passed else numbers[::_BLOCKS_AT_ONCE]:
+            last = min(first + _BLOCKS_AT_ONCE, numbers.stop)
+            self._check(first + np.flatnonzero(~self._passed[first:last]))
 
     def check_bytes(self, starts: Array, stops: Array) -> None:
         """Check the blocks that hold any of the bytes `starts[k]:stops[k]`."""
         if self.all_passed or not len(starts):
             return
+        self._asked += len(starts)
+        if self._asked > max(len(self), _BLOCKS_AT_ONCE):  # by now, checking all costs less than asking
+            return self.check_range(range(len(self)))
         first = np.minimum(starts // self._size, len(self._table))
         last = np.minimum((stops - 1) // self._size, len(self._table))
         counts = np.maximum(last - first + 1, 0)
@@ -88,12 +95,14 @@ class CheckedArray(NDArrayOperatorsMixin):
 
     def _with_rows(self, index: Any) -> Array:
         """The whole array, after checking the rows that an array of indices picks."""
-        if (index := np.asarray(index)).dtype.kind not in "iu":
+        if self._blocks.all_passed or (index := np.asarray(index)).dtype.kind not in "iu":
             return np.asarray(self)
         index = index.ravel().astype(np.int64) % len(self)
         return self.spans(index, index + 1)
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, np.ndarray) and key.dtype.kind == "i":
+            return self.take(key, axis=0)  # which is quicker than indexing
         if self._blocks.all_passed:
             return self._unchecked[key]
         parts = key if isinstance(key, tuple) and key else (key,)

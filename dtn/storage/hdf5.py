@@ -24,7 +24,7 @@ from dtn.storage import shared_file
 from dtn.storage.atomic import PathLike
 from dtn.storage.checked import Blocks, CheckedArray
 from dtn.storage.records import plain
-from dtn.storage.shared_file import SharedFile, raw_bytes
+from dtn.storage.shared_file import FirstProcessAlone, SharedFile, raw_bytes
 
 FORMAT_VERSION = 2
 SMALL_BYTES = 1 << 22  # an array up to this size is read and checked when the file is opened
@@ -58,8 +58,8 @@ class Writer:
 
     def array(self, name: str, array: Array) -> None:
         """Process 0's array."""
-        array = np.atleast_1d(array)
-        self.rows(name, array if self.group.process == 0 else array[:0])
+        if self.group.process == 0:
+            Writer(FirstProcessAlone(self.file), self.node).rows(name, np.atleast_1d(array))
 
     def rows(self, name: str, rows: Array) -> None:
         """Every process's rows, in process order."""

@@ -82,6 +82,12 @@ class SharedFile:
                 self.file = self._closing.enter_context(QuietFile(self.path, "r+"))
         return not self.group.any(self.file is None)
 
+    def check(self) -> None:
+        """Raise, on every process, the error of a write that failed on any."""
+        with self.group.agreed():
+            if self.file:
+                self.file.check()
+
     def _put_here(self, piece: tuple[int, Array]) -> None:
         offset, data = piece
         if len(data):
@@ -124,6 +130,7 @@ class SharedFile:
             tail = np.concatenate([part[len(part) // BLOCK_BYTES * BLOCK_BYTES :] for part in (tail, data)])
             if blocks_end:
                 self._put(pieces)
+            self.check()
 
         # A block that several processes have parts of goes to the first of them. The bytes after the last
         # whole block go to process 0, which may put other things on their page.
@@ -134,10 +141,17 @@ class SharedFile:
         if blocks_end:
             self._put([(offset + at, block)])
         self._put_here((offset + blocks_end, rest))
-        with self.group.agreed():
-            if self.file:
-                self.file.check()
         return Checksums(np.concatenate([*checksums, _block_checksums(block)]), zlib.crc32(rest))
+
+
+class FirstProcessAlone(SharedFile):
+    """For what process 0 writes with no message. A failure waits for the next check that all make."""
+
+    def __init__(self, shared: SharedFile) -> None:
+        super().__init__(Group(), shared.path, shared.file, ExitStack())
+
+    def check(self) -> None:
+        pass
 
 
 @contextmanager
@@ -151,7 +165,7 @@ def shared_file(path: PathLike, group: Group) -> Iterator[SharedFile]:
             file = temporary and stack.enter_context(QuietFile(temporary, "r+"))
         shared = SharedFile(group, group.broadcast(temporary), file, stack)
         yield shared
+        shared.check()
         with group.agreed():  # every range must be on the disk before process 0 renames the file
-            if shared.file:
-                shared.file.check()
+            if group.process and shared.file:
                 os.fsync(shared.file.fileno())
