@@ -1,21 +1,28 @@
 """`dtn similar`: the nearest slices or fibers of one entity or of all, or their embeddings."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from dtn.api.labelled import binned
 from dtn.api.models import load
+from dtn.cli import reading
+from dtn.cli.data import read_like_fit
 from dtn.cli.keys import parse_key
 from dtn.cli.output import Json, print_json, print_table
 from dtn.errors import InputError
 from dtn.parallel.launch import world
 from dtn.similarity import tables
-from dtn.similarity.measures import MEASURES, default_measure
+from dtn.similarity.measures import MEASURES, default_measure, measure_named
+from dtn.tensors.lookup import key_positions
 
 _MEASURE_HELP = f"One of {', '.join(MEASURES)}. Default: cosine, or pearson after a fit with --missing."
+_DATA_HELP = "Rank the model's shortlist by the scores in this data, which is read as the fit's was."
 
 
+@reading.with_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
     query: Annotated[
@@ -35,36 +42,60 @@ def command(
         Path | None,
         typer.Option("--output", "-o", help="That table: .csv, .tsv or .parquet. Default: print CSV."),
     ] = None,
+    data: Annotated[list[Path] | None, typer.Option("--data", metavar="DATA", help=_DATA_HELP)] = None,
+    shortlist: Annotated[
+        int | None, typer.Option(min=1, help="With --data: candidates for each query. Default: 500 or more.")
+    ] = None,
     as_json: Json = False,
+    *,
+    read: reading.Reader,
 ) -> None:
     """List the slices or fibers that are most like the one with these labels."""
     if every + embeddings + as_json > 1:
         raise InputError("give only one of --all, --embeddings and --json")
     if output and not (every or embeddings):
         raise InputError("--output is for --all and --embeddings")
-    if same and embeddings:
-        raise InputError("--same does not apply to --embeddings")
-    loaded, held = load(model, world()), same.split(",") if same else []
+    if (same or data) and embeddings:
+        raise InputError(f"--{'same' if same else 'data'} does not apply to --embeddings")
+    if (shortlist or read.given) and not data:
+        raise InputError(f"--{next(iter(read.given), 'shortlist').replace('_', '-')} is for --data")
+    loaded = load(model, world())
+    held = same.split(",") if same else []
+
+    def tensor() -> Any:
+        return read_like_fit(read, data, loaded.factorization) if data else None
+
     if every or embeddings:
         from dtn.io.tables.writing import check_table_output, write_table
 
         if output:
-            check_table_output(output, [model], world())
-        if labelled := [word for word in query if "=" in word and word not in loaded.modes]:
-            raise InputError(f"--all and --embeddings take modes without labels, not {labelled[0]!r}")
-        entities = loaded.similarity(
-            *(m for w in query for m in ([w] if w in loaded.modes else w.split(",")))
-        )
-        chunks = (
-            tables.neighbours(entities, top, measure, held) if every else tables.embeddings(entities, measure)
-        )
+            check_table_output(output, [model, *(data or [])], world())
+        entities = loaded.similarity(*_modes(query, loaded.modes))
+        if every:
+            chunks = tables.neighbours(entities, top, measure, held, tensor(), shortlist)
+        else:
+            chunks = tables.embeddings(entities, measure)
         write_table(output, chunks, world(), together=True)
         return
     key = parse_key(query)
-    found = loaded.similar(key, top, measure, held)
+    if data:  # a mistake in the query should not wait for a long read
+        measure_named(measure or default_measure(loaded.factorization))
+        key_positions(loaded.factorization, binned(loaded.factorization, key))
+    found = loaded._neighbours(key, top, measure, held, tensor(), shortlist)
     if as_json:
-        print_json([{"key": labels, "score": score} for labels, score in found])
-    else:
-        asked = [loaded.factorization.mode_number(mode) for mode in key]
-        header = [*(loaded.modes[n] for n in asked), measure or default_measure(loaded.factorization)]
-        print_table(header, [[*labels.values(), score] for labels, score in found])
+        print_json(found)
+        return
+    header = [loaded.modes[loaded.factorization.mode_number(mode)] for mode in key]
+    header.append(measure or default_measure(loaded.factorization))
+    rows = [[*row.key.values(), row.score] for row in found]
+    if found and found[0].explained is not None:
+        header.append("explained")
+        rows = [[*cells, round(row.explained, 3)] for cells, row in zip(rows, found, strict=True)]
+    print_table(header, rows)
+
+
+def _modes(words: list[str], known: Sequence[str]) -> list[str]:
+    """The modes of --all and --embeddings, which may be set apart by spaces or by commas."""
+    if labelled := [word for word in words if "=" in word and word not in known]:
+        raise InputError(f"--all and --embeddings take modes without labels, not {labelled[0]!r}")
+    return [mode for word in words for mode in ([word] if word in known else word.split(","))]

@@ -36,6 +36,7 @@ def on_group(model: Factorization, group: Group) -> Factorization:
         return model
     shared = replace(model, cores=[own_range(core, group) for core in model.cores], group=group)
     shared.summaries = model.summaries
+    shared.explained = model.explained and [own_range(shares, group) for shares in model.explained]
     return shared
 
 

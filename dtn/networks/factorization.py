@@ -46,6 +46,8 @@ class Factorization(HasAxes):
     objective: FittedObjective = FittedObjective()
     # Each core's preprocessing for similarity. `replace` drops it, so it cannot outlive the cores.
     summaries: list[Array] | None = field(default=None, init=False)
+    # For each mode, the share of each slice that the fit explained. `replace` drops it too.
+    explained: list[Core] | None = field(default=None, init=False)
 
     def gram(self, core: int) -> list[Operand]:
         """A core and its mirror image, summed over the core's data modes."""
@@ -120,4 +122,8 @@ class Factorization(HasAxes):
         with self.group.agreed():
             memory.require(self.group, needed, "the whole model")
         axes = tuple(replace(axis, labels=axis.labels.gather()) for axis in self.axes)
-        return replace(self, cores=[core.gather(self.group) for core in self.cores], axes=axes, group=local())
+        whole = replace(
+            self, cores=[core.gather(self.group) for core in self.cores], axes=axes, group=local()
+        )
+        whole.explained = self.explained and [shares.gather(self.group) for shares in self.explained]
+        return whole

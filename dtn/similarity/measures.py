@@ -32,15 +32,15 @@ class Inner:
     def paired(self, a: Vectors, b: Vectors) -> Array:
         """The merit of each pair."""
         inner = np.einsum("ij,ij->i", a.values, b.values)
-        return self._defined(inner, a.norms, b.norms, a.live & b.live)
+        return self.defined(inner, a.norms, b.norms, a.live & b.live)
 
     def crossed(self, a: Vectors, b: Vectors) -> Array:
         """The merit of each of `a` with each of `b`."""
         inner = product(a.values, b.values.T)
-        return self._defined(inner, a.norms[:, None], b.norms, a.live[:, None] & b.live)
+        return self.defined(inner, a.norms[:, None], b.norms, a.live[:, None] & b.live)
 
-    def _defined(self, inner: Array, a: Array, b: Array, live: Array) -> Array:
-        """A measure that ignores scale gives 0 for an entity that has no direction."""
+    def defined(self, inner: Array, a: Array, b: Array, live: Array) -> Array:
+        """`merit`, but a measure that ignores scale gives 0 for an entity that has no direction."""
         with np.errstate(divide="ignore", invalid="ignore"):
             merit = self.merit(inner, a, b)
         return merit if self.degree else np.where(live, merit.clip(-1, 1), 0.0)

@@ -1,23 +1,28 @@
-"""The public queries: pairs, matrices, nearest neighbours and embeddings, by position and by label."""
+"""The public queries: pairs, matrices, nearest neighbours and embeddings, by position."""
 
 import logging
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dtn.arrays import Array, position_array, real_array
 from dtn.errors import InputError
+from dtn.networks.explained import explained_at
 from dtn.networks.factorization import Factorization
 from dtn.parallel import memory, threads
 from dtn.similarity.embedding import Embedding, Vectors
 from dtn.similarity.measures import Measure, default_measure, measure_named
-from dtn.similarity.ranking import places
+from dtn.similarity.ranking import Found, padded, places
 from dtn.similarity.search import Candidates
-from dtn.tensors.lookup import key_positions
+
+if TYPE_CHECKING:
+    from dtn.similarity.rescoring import Rescorer
 
 Modes = str | int | Sequence[str | int]
+
+_PAIRS_AT_ONCE = 1 << 20  # of a query and a shortlisted candidate
 
 _log = logging.getLogger("dtn")
 
@@ -34,7 +39,8 @@ class Similarity:
     """
 
     def __init__(self, factorization: Factorization, modes: Sequence[str | int]) -> None:
-        self.factorization, self.group = factorization, factorization.group
+        self.factorization = factorization
+        self.group = factorization.group
         self.numbers = tuple(factorization.mode_number(mode) for mode in modes)
         self.axes = tuple(factorization.axes[number] for number in self.numbers)
         self.modes = tuple(axis.name for axis in self.axes)
@@ -136,13 +142,22 @@ class Similarity:
         return scores
 
     def top(
-        self, keys: Any, k: int = 10, measure: str | None = None, same: Modes = ()
+        self,
+        keys: Any,
+        k: int = 10,
+        measure: str | None = None,
+        same: Modes = (),
+        *,
+        data: Any = None,
+        shortlist: int | None = None,
     ) -> tuple[Array, Array]:
         """The k best other entities for each key, best first: (count, k, fixed modes) keys and their scores.
 
         Candidates have the query's own position in the modes `same`. Of tied ones, the smaller key is first.
         If there are fewer than k the arrays are narrower, and a query that has fewer than another is
         padded with keys of -1 and the worst score, an infinity.
+
+        With `data`, the model proposes `shortlist` candidates, and their scores in that tensor rank them.
 
         >>> keys, scores = model.similarity("shop").top([1], k=2)
         >>> keys.tolist(), scores.round(2).tolist()
@@ -152,10 +167,34 @@ class Similarity:
         with threads.using(self.group.cores):
             vectors = self.embedding(how.centred).vectors(keys)
         if not vectors.live.all():
-            labels = self.labels(keys[[vectors.live.argmin()]])
-            name = " ".join(f"{mode}={texts[0]!r}" for mode, texts in labels.items())
-            raise InputError(f"{name} is {_emptiness(how)}, so nothing is similar to it")
-        return self.nearest(keys, vectors, k, how, held)
+            raise InputError(
+                f"{self.name(keys[vectors.live.argmin()])} is {_emptiness(how)}, so nothing is similar to it"
+            )
+        return self.nearest(keys, vectors, k, how, held, self.rescorer(data, shortlist, k, len(keys)))
+
+    def explained(self, keys: Array) -> Array | None:
+        """The share of each slice that the fit explained; None for fibers, or if the model does not say."""
+        if len(self.numbers) > 1:
+            return None
+        return explained_at(self.factorization, self.numbers[0], keys[:, 0])
+
+    def name(self, key: Array) -> str:
+        """One key as a message spells it, such as dest='LAX'."""
+        return " ".join(f"{mode}={texts[0]!r}" for mode, texts in self.labels([key]).items())
+
+    def rescorer(self, data: Any, shortlist: int | None, k: int, queries: int) -> "Rescorer | None":
+        """What ranks the shortlists of so many queries in `data`, if there is any."""
+        _require_count(k, "the number of neighbours")
+        if data is None:
+            if shortlist is not None:
+                raise InputError("a shortlist is ranked by the data, so it needs `data`")
+            return None
+        from dtn.io.objects import as_tensor
+        from dtn.similarity.rescoring import Rescorer, shortlist_length
+
+        shortlist = shortlist_length(k, queries) if shortlist is None else shortlist
+        _require_count(shortlist, "the length of the shortlist", least=k)
+        return Rescorer(self.factorization, self.numbers, as_tensor(data, self.group), shortlist)
 
     def held_columns(self, same: Modes) -> list[int]:
         """The columns of a key that hold the modes `same`."""
@@ -173,34 +212,55 @@ class Similarity:
         return candidates
 
     def nearest(
-        self, keys: Array, vectors: Vectors, k: int, how: Measure, held: list[int]
+        self,
+        keys: Array,
+        vectors: Vectors,
+        k: int,
+        how: Measure,
+        held: list[int],
+        rescorer: "Rescorer | None",
     ) -> tuple[Array, Array]:
         """`top`, for keys that are checked, embedded and live."""
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"the number of neighbours must be a whole number, at least 1, not {k!r}")
+        if rescorer is None:
+            best, merits = padded(self._search(keys, vectors, k, how, held), len(keys))
+            return best, how.scores(merits, self.embedding(how.centred).exponent)
+        parts = []
+        for span in threads.spans(len(keys), _PAIRS_AT_ONCE // rescorer.shortlist):
+            proposed = self._search(keys[span], vectors.at(span), rescorer.shortlist, how, held)
+            shortlists, _ = padded(proposed, span.stop - span.start)
+            with threads.using(self.group.cores):
+                found = rescorer.ranked(keys[span], shortlists, how, k)
+            parts.append(found._replace(queries=span.start + found.queries))
+        best, merits = padded(Found.joined(parts), len(keys))
+        return best, how.scores(merits, 0)
+
+    def _search(self, keys: Array, vectors: Vectors, k: int, how: Measure, held: list[int]) -> Found:
+        """The model's own k neighbours of each key, ordered by query."""
         order = np.lexsort(keys.T[held]) if held else np.arange(len(keys))
         changes = np.flatnonzero(np.diff(keys[order][:, held], axis=0).any(axis=1)) + 1
-        groups = np.split(order, changes)
+        searches = np.split(order, changes)  # the queries of one search have the same candidates
         embedding = self.embedding(how.centred)
         sample = Candidates(embedding, dict.fromkeys(held, 0))
-        sample.require_feasible(len(keys), len(groups))
-        k, width = min(int(k), sample.count), 0
+        sample.require_feasible(len(keys), len(searches))
+        k = min(int(k), sample.count)
         with self.group.agreed():
             needed = 16 * (keys.shape[1] + 3) * (2 + self.group.cores) * len(keys) * k
             memory.require(self.group, needed, f"finding {k:,} neighbours of {len(keys):,} keys")
-        best, merits = np.full((len(keys), k, keys.shape[1]), -1), np.full((len(keys), k), -np.inf)
-        for rows in groups if len(keys) else []:
+        parts = [Found.none(keys.shape[1])]
+        for rows in searches if len(keys) else []:
             candidates = self._candidates(embedding, {column: int(keys[rows[0], column]) for column in held})
             with threads.using(self.group.cores):
                 found = candidates.search(vectors.at(rows), how, k + 1)
             found = found.at(np.flatnonzero((found.keys != keys[rows[found.queries]]).any(axis=1)))
-            place = places(found.queries)
-            found, place = found.at(place < k), place[place < k]
-            best[rows[found.queries], place], merits[rows[found.queries], place] = found.keys, found.merits
-            width = max(width, place.max(initial=-1) + 1)
-        # Tied merits may differ in their last bits, in either direction.
-        merits = np.minimum.accumulate(merits[:, :width], axis=1)
-        return best[:, :width], how.scores(merits, embedding.exponent)
+            found = found.at(places(found.queries) < k)
+            parts.append(found._replace(queries=rows[found.queries]))
+        found = Found.joined(parts)
+        return found.at(np.argsort(found.queries, kind="stable")) if held else found
+
+
+def _require_count(count: Any, what: str, least: int = 1) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
+        raise InputError(f"{what} must be a whole number, at least {least}, not {count!r}")
 
 
 def _zeros(*parts: Vectors) -> int:
@@ -209,23 +269,3 @@ def _zeros(*parts: Vectors) -> int:
 
 def _emptiness(measure: Measure) -> str:
     return f"{'zero or constant' if measure.centred else 'zero'} in the model, to within rounding"
-
-
-def similar(
-    factorization: Factorization,
-    query: Mapping[Any, Any],
-    top: int = 10,
-    measure: str | None = None,
-    same: Modes = (),
-    prepare: Callable[..., Similarity] | None = None,
-) -> list[tuple[dict[str, str], float]]:
-    """The `top` entities most like {mode: label, ...}, best first. Every process makes this call.
-
-    `prepare(*mode numbers)` may give a Similarity that was made before.
-    """
-    positions = key_positions(factorization, query)
-    modes = sorted(positions)
-    similarity = prepare(*modes) if prepare else Similarity(factorization, modes)
-    keys, scores = similarity.top([[positions[mode] for mode in modes]], top, measure, same)
-    labels, names = similarity.labels(keys[0]), [factorization.modes[mode] for mode in positions]
-    return [({name: labels[name][k] for name in names}, score) for k, score in enumerate(scores[0].tolist())]

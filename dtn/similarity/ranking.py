@@ -1,5 +1,6 @@
 """The best candidates found so far, for each of many queries."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +32,28 @@ class Found(NamedTuple):
     def at(self, index: Array) -> "Found":
         return Found(*(array[index] for array in self))
 
+    @classmethod
+    def none(cls, key_length: int) -> "Found":
+        return cls(np.zeros(0, np.int64), np.zeros((0, key_length), np.int64), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Found"]) -> "Found":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 class Ranking:
     """The `count` best for each query. No candidate with a merit under `bar[query]` can be one of them."""
 
     def __init__(self, queries: Vectors, measure: Measure, count: int, key_length: int) -> None:
-        self.queries, self.measure, self.count = queries, measure, count
+        self.queries = queries
+        self.measure = measure
+        self.count = count
         self.bar = np.full(len(queries.norms), -np.inf)
         # Below this, a merit's rounding error no longer shrinks with it.
         self._small = queries.norms**measure.degree / 64
         self._last_grade = self.bar.copy()
         self._last_position = np.zeros(len(self.bar), np.int64)
-        none = np.zeros(0)
-        self._found = [Found(none.astype(np.int64), np.zeros((0, key_length), np.int64), none, none)]
+        self._found = [Found.none(key_length)]
         self._waiting = 0
 
     def raise_bar(self, queries: Array, reached: Array) -> None:
@@ -51,11 +61,15 @@ class Ranking:
         ties = np.maximum(np.abs(reached), self._small[queries]) * 2.0 ** (2 - _TIE_BITS)
         self.bar[queries] = np.maximum(self.bar[queries], reached - ties)
 
+    def graded(self, queries: Array, keys: Array, merits: Array) -> Found:
+        """Candidates with their merits, ready for `add`."""
+        shift = _TIE_BITS - np.frexp(np.maximum(np.abs(merits), self._small[queries]))[1]
+        return Found(queries, keys, merits, np.ldexp(np.rint(np.ldexp(merits, shift)), -shift))
+
     def offer(self, block: Block, queries: Array, rows: Array) -> None:
         """Score row `rows[k]` of the block for query `queries[k]`. No pair may be offered twice."""
         merits = chosen_merits(self.measure, self.queries, block.vectors, queries, rows)
-        shift = _TIE_BITS - np.frexp(np.maximum(np.abs(merits), self._small[queries]))[1]
-        found = Found(queries, block.keys[rows], merits, np.ldexp(np.rint(np.ldexp(merits, shift)), -shift))
+        found = self.graded(queries, block.keys[rows], merits)
         last, early = self._last_grade[queries], found.keys[:, 0] <= self._last_position[queries]
         self.add(found.at(np.flatnonzero((found.grades > last) | ((found.grades == last) & early))))
 
@@ -68,7 +82,7 @@ class Ranking:
     def best(self) -> Found:
         """Ordered by query, and then best first."""
         if self._waiting:
-            found = Found(*map(np.concatenate, zip(*self._found, strict=True)))
+            found = Found.joined(self._found)
             order = _order(found)
             place = places(found.queries[order])
             last = found.at(order[place == self.count - 1])
@@ -86,6 +100,20 @@ def _order(found: Found) -> Array:
     if (ordered[1:] == ordered[:-1]).any():
         return np.lexsort((*found.keys.T[::-1], standing))
     return order
+
+
+def padded(found: Found, count: int) -> tuple[Array, Array]:
+    """(count, most found, key length) keys and their merits, from candidates in the order of `Ranking.best`.
+
+    A query that has fewer than another gets keys of -1 and merits of minus infinity.
+    """
+    place = places(found.queries)
+    shape = count, place.max(initial=-1) + 1
+    keys, merits = np.full((*shape, found.keys.shape[1]), -1), np.full(shape, -np.inf)
+    keys[found.queries, place] = found.keys
+    merits[found.queries, place] = found.merits
+    # Tied merits may differ in their last bits, in either direction.
+    return keys, np.minimum.accumulate(merits, axis=1)
 
 
 def places(queries: Array) -> Array:

@@ -74,19 +74,32 @@ def _table(similarity: Similarity, keys: dict[str, Array], numbers: dict[str, Ar
 
 
 def neighbours(
-    similarity: Similarity, k: int = 10, measure: str | None = None, same: Modes = ()
+    similarity: Similarity,
+    k: int = 10,
+    measure: str | None = None,
+    same: Modes = (),
+    data: Any = None,
+    shortlist: int | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """A row for each entity and neighbour: MODE..., similar_MODE..., place (from 1) and score."""
+    """A row for each entity and neighbour: MODE..., similar_MODE..., place (from 1) and score.
+
+    If the model knows how well it explains them, `explained` and `similar_explained` follow.
+    """
     how, held, occupied = similarity.measure(measure), similarity.held_columns(same), _occupied(similarity)
     embedding, count = similarity.embedding(how.centred), math.prod(map(len, occupied))
-    batch = max(1, min(BATCH_ENTRIES // max(1, k), 8 * BATCH_ENTRIES // embedding.length))
+    rescorer = similarity.rescorer(data, shortlist, k, count)
+    batch = max(1, min(BATCH_ENTRIES // k, 8 * BATCH_ENTRIES // embedding.length))
     searches = count // batch + math.prod(len(occupied[column]) for column in held)
     Candidates(embedding, dict.fromkeys(held, 0)).require_feasible(count, searches)
     for keys, vectors in _entities(embedding, occupied, held, batch):
-        best, scores = similarity.nearest(keys, vectors, k, how, held)
+        best, scores = similarity.nearest(keys, vectors, k, how, held, rescorer)
         query, place = np.nonzero(best[:, :, 0] >= 0)
         both = {"": keys[query], "similar_": best[query, place]}
-        yield _table(similarity, both, {"place": place + 1, "score": scores[query, place]})
+        numbers = {"place": place + 1, "score": scores[query, place]}
+        for prefix, entities in both.items():
+            if (shares := similarity.explained(entities)) is not None:
+                numbers[f"{prefix}explained"] = shares
+        yield _table(similarity, both, numbers)
 
 
 def embeddings(similarity: Similarity, measure: str | None = None) -> Iterator[dict[str, Any]]:

@@ -42,6 +42,8 @@ def write_factorization(
         _write_core(child, core)
         if summaries is not None:
             child.array("summary", summaries[number])
+    if model.explained is not None:
+        write_slice_numbers(node, "explained", model.explained)
 
 
 def _read_core(node: Reader, sizes: list[int], bond_shape: Sequence[int]) -> Core:
@@ -97,4 +99,6 @@ def read_factorization(node: Reader, group: Group, axes: Sequence[Axis] | None =
     model = Factorization(facts.kind, network, cores, axes, local(), facts.run, objective)
     if all("summary" in child for child in children):
         model.summaries = [child.array("summary") for child in children]
-    return on_group(model, group)
+    model = on_group(model, group)
+    model.explained = read_slice_numbers(node, "explained", axes, group)
+    return model

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from dtn.api import labelled
 from dtn.api.base import Mode, ModelBase, Ranked
+from dtn.arrays import Array
+from dtn.networks.explained import explained_in_mode
 from dtn.networks.factorization import Record
+from dtn.tensors.lookup import key_positions
 
 if TYPE_CHECKING:
     from dtn.similarity.queries import Similarity
@@ -29,19 +32,44 @@ class Comparing(ModelBase):
         return self._prepared
 
     def similar(
-        self, query: Mapping[Any, Any], top: int = 10, measure: str | None = None, same: Sequence[Mode] = ()
+        self,
+        query: Mapping[Any, Any],
+        top: int = 10,
+        measure: str | None = None,
+        same: Sequence[Mode] = (),
+        *,
+        data: Any = None,
+        shortlist: int | None = None,
     ) -> Ranked:
         """The substructures most like {mode: label, ...}, with the query's own label in the modes `same`.
 
+        The scores are the model's, and a warning says so if it hardly explains the query. With `data`, the
+        model only proposes `shortlist` candidates, and their scores in that tensor rank them.
         Every process makes this call.
 
         >>> [(key, round(score, 2)) for key, score in model.similar({"shop": "north"})]
         [({'shop': 'south'}, 0.89), ({'shop': 'beach'}, 0.45)]
+        >>> [(key, round(score, 2)) for key, score in model.similar({"shop": "north"}, top=1, data=x)]
+        [({'shop': 'south'}, 0.89)]
         """
-        from dtn.similarity.queries import similar
+        return [(row.key, row.score) for row in self._neighbours(query, top, measure, same, data, shortlist)]
 
-        query = labelled.binned(self.factorization, query)
-        return similar(self.factorization, query, top, measure, same, self.similarity)
+    def _neighbours(self, query: Mapping[Any, Any], *options: Any) -> list[Record]:
+        """`similar`, as records that also have each neighbour's explained share."""
+        from dtn.similarity.neighbours import neighbours
+
+        positions = key_positions(self.factorization, labelled.binned(self.factorization, query))
+        return neighbours(self.similarity(*sorted(positions)), positions, *options)
+
+    def explained(self, mode: Mode) -> Array:
+        """For each position of a mode, 1 - ‖slice - model‖² / ‖slice‖² at the time of the fit.
+
+        It is NaN for an empty slice. Every process makes this call.
+
+        >>> model.explained("shop").round(3)
+        array([1., 1., 1.])
+        """
+        return explained_in_mode(self.factorization, self.factorization.mode_number(mode))
 
     def anomalies(
         self, x: Any, mode: Mode | None = None, top: int = 10, *, by: str | None = None

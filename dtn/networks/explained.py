@@ -1,0 +1,30 @@
+"""Looking up the share of each slice that a fit explained. Every process makes every call."""
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.errors import InputError
+from dtn.networks.factorization import Factorization
+from dtn.parallel import memory
+
+
+def explained_at(model: Factorization, mode: int, positions: Array) -> Array | None:
+    """The shares at some positions, or None if the model has none. An empty slice has a share of 0."""
+    if model.explained is None:
+        return None
+    return model.explained[mode].rows(positions, model.group).astype(np.float64)
+
+
+def explained_in_mode(model: Factorization, mode: int) -> Array:
+    """The share at every position, or NaN where the slice was empty."""
+    if model.explained is None:
+        raise InputError(
+            "this model does not say how well it explains each slice: only a fit that reads all of its "
+            "data records that. `anomalies(x, mode, by='relative')` measures it on any data"
+        )
+    with model.group.agreed():
+        memory.require(model.group, 24 * model.shape[mode], f"a number for each label of {model.modes[mode]}")
+    stored = model.explained[mode].gather(model.group)
+    shares = np.full(model.shape[mode], np.nan)
+    shares[np.asarray(stored.positions)] = stored.values
+    return shares

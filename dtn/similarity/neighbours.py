@@ -1,0 +1,62 @@
+"""One entity's neighbours, by label, with how far the model can be trusted on them."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dtn.errors import InputError
+from dtn.networks.explained import explained_at
+from dtn.networks.factorization import Record
+from dtn.similarity.queries import Modes, Similarity
+
+HARDLY_EXPLAINED = 0.25  # under this share, a slice and the model of it are more than 60 degrees apart
+
+
+def _warn_if_unexplained(similarity: Similarity, positions: Mapping[int, int]) -> None:
+    """A fiber has no share of its own, so each slice that holds it is checked."""
+    model = similarity.factorization
+    for mode, position in positions.items():
+        shares = explained_at(model, mode, np.array([position]))
+        if shares is not None and shares[0] < HARDLY_EXPLAINED:
+            (label,) = model.axes[mode].labels.texts(np.array([position]))
+            if model.group.process == 0:
+                logging.getLogger("dtn").warning(
+                    f"the model explains only {max(shares[0], 0):.1%} of {model.modes[mode]}={label!r}, so "
+                    "these neighbours may not resemble it in the data; pass the data (--data) to rank them "
+                    "by it, or fit with a higher rank or with `normalize`"
+                )
+
+
+def neighbours(
+    similarity: Similarity,
+    positions: Mapping[int, int],
+    top: int,
+    measure: str | None,
+    same: Modes,
+    data: Any,
+    shortlist: int | None,
+) -> list[Record]:
+    """The `key`, `score` and `explained` share of each entity most like {mode: position, ...}, best first.
+
+    Every process makes this call.
+    """
+    query = np.array([positions[mode] for mode in similarity.numbers])
+    (keys,), (scores,) = similarity.top([query], top, measure, same, data=data, shortlist=shortlist)
+    if data is None:
+        _warn_if_unexplained(similarity, positions)
+    elif not len(keys):
+        empty = "zero or constant" if similarity.measure(measure).centred else "zero"
+        raise InputError(f"{similarity.name(query)} or every candidate is absent, or {empty}, in the data")
+    labels = similarity.labels(keys)
+    shares = similarity.explained(keys)
+    names = [similarity.factorization.modes[mode] for mode in positions]
+    return [
+        Record(
+            key={name: labels[name][place] for name in names},
+            score=score,
+            explained=None if shares is None else float(shares[place]),
+        )
+        for place, score in enumerate(scores.tolist())
+    ]
