@@ -44,7 +44,8 @@ def command(
     ] = None,
     data: Annotated[list[Path] | None, typer.Option("--data", metavar="DATA", help=_DATA_HELP)] = None,
     shortlist: Annotated[
-        int | None, typer.Option(min=1, help="With --data: candidates for each query. Default: 500 or more.")
+        int | None,
+        typer.Option(min=1, help="With --data: candidates for each query. Default: all, if cheap."),
     ] = None,
     as_json: Json = False,
     *,

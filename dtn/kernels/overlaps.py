@@ -1,7 +1,7 @@
-"""Inner products of sparse slices, through hash tables of their coordinates.
+"""Inner products of sparse slices, through an index of the queries' coordinates.
 
-A coordinate is known by a 64-bit code, which is never 0. A table is an array of codes, with 0 in the empty
-slots and a length that is a power of two, beside an array of what each code stands for.
+A coordinate is known by its 64-bit fingerprint. An index holds fingerprints in ascending order, and `buckets`
+says where those with the same leading bits start; `shift` drops the other bits.
 """
 
 from typing import Any
@@ -14,91 +14,81 @@ from dtn.kernels.jit import kernel
 from dtn.parallel.routing import mix
 
 _mix = register_jitable(inline="always")(mix)
+ONE = np.uint64(1)
 
 
-@register_jitable(inline="always")
-def _code(columns: Any, row: int) -> Any:
-    code = np.uint64(0)
+@register_jitable
+def _fingerprints(columns: Any) -> Array:
+    """As `routing.fingerprints`, without its temporary arrays."""
+    found = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        code = _mix(code ^ np.uint64(column[row]), np.uint64(0))
-    return code | np.uint64(1 << 63)
-
-
-@register_jitable(inline="always")
-def _slot(table: Array, code: Any) -> Any:
-    """Where the code is, or the empty slot in which it would go."""
-    mask = np.uint64(len(table) - 1)
-    slot = code & mask
-    while (table[slot] != code) & (table[slot] != 0):
-        slot = (slot + np.uint64(1)) & mask
-    return slot
+        for row in range(len(found)):
+            found[row] = _mix(found[row] ^ np.uint64(column[row]), np.uint64(0))
+    return found
 
 
 @kernel
-def fill_tables(
-    columns: Any, values: Array, owners: Array, starts: Array, codes: Array, stored: Array
+def number_entries(
+    columns: Any, values: Array, index: Any, entities: Array, numbers: Array, totals: Array
 ) -> None:
-    """Put each row's value in the table of its owner, which is `starts[owner] : starts[owner + 1]`."""
-    for row in range(len(values)):
-        first, code = starts[owners[row]], _code(columns, row)
-        slot = first + np.int64(_slot(codes[first : starts[owners[row] + 1]], code))
-        codes[slot] = code
-        stored[slot] = values[row]
+    """numbers[n] = the entity that the index has for row n of the columns, or -1.
 
-
-@kernel
-def look_up(columns: Any, codes: Array, stored: Array, found: Array) -> None:
-    """What one table holds for each row of the columns. A run of equal rows is looked up once."""
-    latest = 0
-    for row in range(len(found)):
-        changed = row == 0
-        for column in columns:
-            changed |= column[row] != column[max(row - 1, 0)]
-        if changed:
-            latest = int(stored[_slot(codes, _code(columns, row))])
-        found[row] = latest
+    Each entity's `totals` gain the squares of its values, the values, and their count.
+    """
+    codes, buckets, shift = index
+    wanted, stop = _fingerprints(columns), 0
+    while stop < len(values):
+        start, code, entity = stop, wanted[stop], -1
+        for at in range(buckets[code >> shift], buckets[(code >> shift) + ONE]):
+            entity = entities[at] if codes[at] == code else entity
+        squares, total = 0.0, 0.0
+        while stop < len(values) and wanted[stop] == code:
+            squares += values[stop] * values[stop]
+            total += values[stop]
+            numbers[stop] = entity
+            stop += 1
+        if entity >= 0:
+            totals[entity, 0] += squares
+            totals[entity, 1] += total
+            totals[entity, 2] += stop - start
 
 
 @kernel
 def add_overlaps(
     columns: Any,
     values: Array,
-    entities: Array,
-    first_pairs: Array,
+    numbers: Array,
+    means: Array,
+    index: Any,
     queries: Array,
-    starts: Array,
-    codes: Array,
-    stored: Array,
-    entity_sums: Array,
-    pair_sums: Array,
+    query_values: Array,
+    inner: Array,
 ) -> None:
-    """Add entries to the sums of their entities, and to those of the pairs that each entity is in.
+    """inner[entity, query] += the products of their values at the same coordinates.
 
-    Entity e is in the pairs `first_pairs[e] : first_pairs[e + 1]`, whose other sides have the tables
-    `queries[pair]`. An entity sums its squares, its values and its entries. A pair sums the products, and
-    the query's values where the entity has an entry.
+    The entities' values lose their `means` first. The index has one item for each entry of a query.
     """
-    run_codes = np.empty(len(values), np.uint64)
-    stop = 0
-    while stop < len(values):
-        start, entity = stop, entities[stop]
-        while stop < len(values) and entities[stop] == entity:
-            stop += 1
-        if first_pairs[entity] == first_pairs[entity + 1]:
-            continue
-        run = values[start:stop]
-        for k in range(len(run)):
-            run_codes[k] = _code(columns, start + k)
-            entity_sums[entity, 0] += run[k] * run[k]
-            entity_sums[entity, 1] += run[k]
-        entity_sums[entity, 2] += len(run)
-        for pair in range(first_pairs[entity], first_pairs[entity + 1]):
-            first, last = starts[queries[pair]], starts[queries[pair] + 1]
-            table, held = codes[first:last], stored[first:last]
-            inner, shared = 0.0, 0.0
-            for k in range(len(run)):
-                value = held[_slot(table, run_codes[k])]  # an empty slot holds 0
-                inner += value * run[k]
-                shared += value
-            pair_sums[pair, 0] += inner
-            pair_sums[pair, 1] += shared
+    codes, buckets, shift = index
+    wanted = _fingerprints(columns)
+    # Most buckets hold no item, and most others one. Two loops without a branch deal with those, so that
+    # their cache misses overlap. Each leaves the rows that are not done, with what is left of their buckets.
+    room = np.empty((3, len(values)), np.uint32)
+    rows, starts, stops = room[0], room[1], room[2]
+    some = np.uint64(0)
+    for row in range(len(values)):
+        bucket = wanted[row] >> shift
+        rows[some], starts[some], stops[some] = row, buckets[bucket], buckets[bucket + ONE]
+        some += np.uint64((numbers[row] >= 0) & (buckets[bucket] != buckets[bucket + ONE]))
+    several = np.uint64(0)
+    for k in range(some):
+        entry, at, stop = rows[k], starts[k], stops[k]
+        entity = np.uint64(numbers[entry])
+        value = values[entry] - means[entity]
+        inner[entity, queries[at]] += value * query_values[at] * (codes[at] == wanted[entry])
+        rows[several], starts[several], stops[several] = entry, at + ONE, stop
+        several += np.uint64(at + ONE < stop)
+    for k in range(several):
+        code, entity = wanted[rows[k]], np.uint64(numbers[rows[k]])
+        value = values[rows[k]] - means[entity]
+        for item in range(np.uint64(starts[k]), np.uint64(stops[k])):
+            inner[entity, queries[item]] += value * query_values[item] * (codes[item] == code)

@@ -122,8 +122,7 @@ class Factorization(HasAxes):
         with self.group.agreed():
             memory.require(self.group, needed, "the whole model")
         axes = tuple(replace(axis, labels=axis.labels.gather()) for axis in self.axes)
-        whole = replace(
-            self, cores=[core.gather(self.group) for core in self.cores], axes=axes, group=local()
-        )
+        cores = [core.gather(self.group) for core in self.cores]
+        whole = replace(self, cores=cores, axes=axes, group=local())
         whole.explained = self.explained and [shares.gather(self.group) for shares in self.explained]
         return whole

@@ -1,7 +1,7 @@
 """The cores that hold a fixed mode, as tables with one row for each choice of their fixed modes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -117,3 +117,16 @@ def fixed_core(model: Factorization, number: int, fixed: tuple[int, ...]) -> Fix
         core, letters = _without_free_modes(model, number, free), basis_letter(number) + letters
     columns = [fixed.index(mode) for mode in modes if mode in fixed]
     return FixedCore(core, columns, letters, column_norms(summarise(model)[number]), model.group)
+
+
+def occupied(model: Factorization, modes: Sequence[int]) -> list[Array]:
+    """For each mode, the ascending positions that the model has rows for. Every process makes this call."""
+    found = []
+    for mode in modes:
+        core = model.network.core_of(mode)
+        positions = model.cores[core].positions
+        if positions is not None and model.network.modes(core)[0] == mode:
+            found.append(np.sort(model.group.concatenate(positions)))
+        else:
+            found.append(np.arange(model.shape[mode]))
+    return found

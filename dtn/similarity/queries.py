@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 Modes = str | int | Sequence[str | int]
 
-_PAIRS_AT_ONCE = 1 << 20  # of a query and a shortlisted candidate
-
 _log = logging.getLogger("dtn")
 
 
@@ -157,7 +155,8 @@ class Similarity:
         If there are fewer than k the arrays are narrower, and a query that has fewer than another is
         padded with keys of -1 and the worst score, an infinity.
 
-        With `data`, the model proposes `shortlist` candidates, and their scores in that tensor rank them.
+        With `data`, the scores in that tensor rank the candidates. The model proposes `shortlist` of them
+        for each key; by default as many as is cheap, which is often all.
 
         >>> keys, scores = model.similarity("shop").top([1], k=2)
         >>> keys.tolist(), scores.round(2).tolist()
@@ -166,11 +165,12 @@ class Similarity:
         how, keys, held = self.measure(measure), self._keys(keys), self.held_columns(same)
         with threads.using(self.group.cores):
             vectors = self.embedding(how.centred).vectors(keys)
-        if not vectors.live.all():
+        rescorer = self.rescorer(data, shortlist, k, len(keys))
+        if not vectors.live.all() and (rescorer is None or rescorer.everyone is None):
             raise InputError(
                 f"{self.name(keys[vectors.live.argmin()])} is {_emptiness(how)}, so nothing is similar to it"
             )
-        return self.nearest(keys, vectors, k, how, held, self.rescorer(data, shortlist, k, len(keys)))
+        return self.nearest(keys, vectors, k, how, held, rescorer)
 
     def explained(self, keys: Array) -> Array | None:
         """The share of each slice that the fit explained; None for fibers, or if the model does not say."""
@@ -190,11 +190,11 @@ class Similarity:
                 raise InputError("a shortlist is ranked by the data, so it needs `data`")
             return None
         from dtn.io.objects import as_tensor
-        from dtn.similarity.rescoring import Rescorer, shortlist_length
+        from dtn.similarity.rescoring import Rescorer
 
-        shortlist = shortlist_length(k, queries) if shortlist is None else shortlist
-        _require_count(shortlist, "the length of the shortlist", least=k)
-        return Rescorer(self.factorization, self.numbers, as_tensor(data, self.group), shortlist)
+        if shortlist is not None:
+            _require_count(shortlist, "the length of the shortlist", least=k)
+        return Rescorer(self.factorization, self.numbers, as_tensor(data, self.group), queries, k, shortlist)
 
     def held_columns(self, same: Modes) -> list[int]:
         """The columns of a key that hold the modes `same`."""
@@ -224,14 +224,11 @@ class Similarity:
         if rescorer is None:
             best, merits = padded(self._search(keys, vectors, k, how, held), len(keys))
             return best, how.scores(merits, self.embedding(how.centred).exponent)
-        parts = []
-        for span in threads.spans(len(keys), _PAIRS_AT_ONCE // rescorer.shortlist):
-            proposed = self._search(keys[span], vectors.at(span), rescorer.shortlist, how, held)
-            shortlists, _ = padded(proposed, span.stop - span.start)
-            with threads.using(self.group.cores):
-                found = rescorer.ranked(keys[span], shortlists, how, k)
-            parts.append(found._replace(queries=span.start + found.queries))
-        best, merits = padded(Found.joined(parts), len(keys))
+
+        def propose(span: slice, count: int) -> Found:
+            return self._search(keys[span], vectors.at(span), count, how, held)
+
+        best, merits = padded(rescorer.search(keys, how, held, propose), len(keys))
         return best, how.scores(merits, 0)
 
     def _search(self, keys: Array, vectors: Vectors, k: int, how: Measure, held: list[int]) -> Found:

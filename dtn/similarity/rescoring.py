@@ -1,7 +1,11 @@
-"""Ranking the model's shortlists by the data's own scores. Every process makes every call."""
+"""Ranking neighbours by the data's own scores. Every process makes every call.
+
+A batch of queries is compared with all of its candidates in one pass over their entries. The model's
+shortlists supply the candidates, unless there are few enough entities to take them all.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,40 +14,78 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.networks.alignment import counted_entries, matching_modes, translate
 from dtn.networks.factorization import Factorization
-from dtn.parallel.routing import fingerprints
-from dtn.similarity.embedding import Vectors
+from dtn.parallel import threads
+from dtn.similarity.fixed import occupied
 from dtn.similarity.measures import Measure
-from dtn.similarity.overlaps import Overlaps, overlaps
-from dtn.similarity.ranking import Found, Ranking
+from dtn.similarity.overlaps import DenseEntities, Entities, SparseEntities
+from dtn.similarity.ranking import Found, best_in_table
 from dtn.tensors.dense import DenseTensor
+from dtn.tensors.ordering import run_starts, sorting_order
 from dtn.tensors.sparse import SparseTensor
 
-SHORTLIST_PER_NEIGHBOUR = 50
-SHORTEST_SHORTLIST = 500
-FEWEST_PAIRS = 1 << 15  # a few queries get longer shortlists, as those cost less than reading the data did
+MOST_CANDIDATES = 1 << 18  # that one pass scores by default,
+MOST_ENTRIES = 1 << 28  # and the entries that they may have together, if they are of average size
+SHORTLIST_PER_NEIGHBOUR = 50  # however long those make the pass
+PAIRS_AT_ONCE = 1 << 22  # of a query and a candidate
+MOST_WORK_PER_CORE = 10**12  # entries that all the passes read; about an hour
 
 _CONSTANT = 1e-13  # a variance this far under the mean square is a rounding error
 
 
-def shortlist_length(neighbours: int, queries: int) -> int:
-    """The default number of candidates that the model proposes for each query."""
-    return max(SHORTEST_SHORTLIST, SHORTLIST_PER_NEIGHBOUR * neighbours, FEWEST_PAIRS // max(1, queries))
+def _distinct(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys in ascending order, and the place of each given key among them."""
+    order = sorting_order(list(keys.T))
+    firsts = run_starts(list(keys[order].T))
+    places = np.empty(len(keys), np.int64)
+    places[order] = np.cumsum(firsts) - 1
+    return keys[order[firsts]], places
 
 
 class Rescorer:
-    """Scores shortlists of this length in a tensor. Keys are the model's positions in its fixed `modes`."""
+    """Finds `neighbours` for so many `queries` in a tensor. Keys are positions in the model's `modes`."""
 
-    def __init__(self, model: Factorization, modes: Sequence[int], x: Any, shortlist: int) -> None:
+    def __init__(
+        self,
+        model: Factorization,
+        modes: Sequence[int],
+        x: Any,
+        queries: int,
+        neighbours: int,
+        shortlist: int | None,
+    ) -> None:
         if not isinstance(x, SparseTensor | DenseTensor):
             raise InputError("the data must be a sparse or a dense tensor, not one whose values are computed")
-        self.shortlist = shortlist
+        self.neighbours = neighbours
         self.axes = [model.axes[mode] for mode in modes]
         self.modes = [matching_modes(model, x).index(mode) for mode in modes]
         self.has_unknowns = model.objective.missing
-        self.entity_size = math.prod(
-            float(size) for mode, size in enumerate(x.shape) if mode not in self.modes
-        )
+        self.entity_size = math.prod(float(n) for mode, n in enumerate(x.shape) if mode not in self.modes)
         self.x = counted_entries(model, x)
+
+        positions = occupied(model, modes)
+        count = math.prod(map(len, positions))
+        affordable = min(MOST_CANDIDATES, MOST_ENTRIES * count // max(1, self.x.nnz))
+        if shortlist is None:
+            least = SHORTLIST_PER_NEIGHBOUR * max(neighbours, 10)
+            shortlist = count if count <= affordable else max(least, affordable // max(1, queries))
+        self.shortlist = shortlist
+        self.everyone: Array | None = None  # every entity's key, if no shortlists are needed
+        if count <= shortlist:
+            self.everyone = np.stack(np.meshgrid(*positions, indexing="ij"), -1).reshape(count, len(modes))
+            self.batch = max(1, PAIRS_AT_ONCE // max(1, count))
+        else:
+            self.batch = max(1, math.isqrt(PAIRS_AT_ONCE // shortlist), PAIRS_AT_ONCE // count)
+        self._kept: tuple[Array, bool, Entities] | None = None
+
+        cores = x.group.sum(x.group.cores)
+        if (
+            isinstance(self.x, SparseTensor)
+            and queries // self.batch * self.x.nnz > MOST_WORK_PER_CORE * cores
+        ):
+            raise InputError(
+                f"ranking the neighbours of {queries:,} entities by {self.x.nnz:,} entries is too large "
+                f"(cores: {cores}); ask for fewer, use more processes, or leave the data out"
+            )
 
     def _translated(self, keys: Array) -> Array:
         """The data's positions for the model's, or -1 where it lacks the label."""
@@ -55,43 +97,55 @@ class Rescorer:
             columns.append(group.concatenate(mine)[places])
         return np.stack(columns, axis=1)
 
-    def _overlaps(self, lists: Array, about_means: bool) -> Overlaps:
-        """For (queries, candidates, fixed modes) keys, which may be padded with -1."""
-        keys = lists.reshape(-1, lists.shape[2])
-        given = np.flatnonzero(keys[:, 0] >= 0)
-        codes = fingerprints(list(keys[given].T))
-        _, first, entities = np.unique(codes, return_index=True, return_inverse=True)
-        numbers = np.zeros(lists.shape[:2], np.int64)
-        numbers.flat[given] = 1 + entities
-        # A query that is asked twice has the same shortlist twice.
-        _, distinct, copies = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
-        in_data = self._translated(keys[given[first]])
-        found = overlaps(self.x, self.modes, in_data, numbers[distinct], about_means)
-        return Overlaps(*(sums[copies] for sums in found))
+    def _entities(self, keys: Array, centred: bool) -> Entities:
+        """The last ones are kept, since batches often have the same candidates."""
+        about_means = centred and self.has_unknowns
+        if self._kept is None or self._kept[1] != about_means or not np.array_equal(self._kept[0], keys):
+            self._kept = None
+            in_data = self._translated(keys)
+            entities = (
+                DenseEntities(self.x, self.modes, in_data)
+                if isinstance(self.x, DenseTensor)
+                else SparseEntities(self.x, self.modes, in_data, about_means)
+            )
+            self._kept = keys, about_means, entities
+        return self._kept[2]
 
-    def ranked(self, keys: Array, shortlists: Array, measure: Measure, count: int) -> Found:
-        """The `count` best of each query's (queries, candidates, fixed modes) shortlist.
-
-        An entity that is zero in the data, or constant if the measure is centred, is in no pair.
-        """
-        lists = np.concatenate([keys[:, None], shortlists], axis=1)
-        inner, squares, sums, counts = self._overlaps(
-            lists, about_means=measure.centred and self.has_unknowns
-        )
-        noise = 0.0
+    def _ranked(self, queries: Array, candidates: Array, measure: Measure, held: list[int]) -> Found:
+        """An entity that is zero in the data, or constant if the measure is centred, is in no pair."""
+        keys, numbers = _distinct(np.concatenate([queries, candidates]))
+        asking = numbers[: len(queries)]
+        entities = self._entities(keys, measure.centred)
+        distinct, copies = np.unique(asking, return_inverse=True)
+        inner, squares = entities.inner(distinct)[copies], entities.squares
         if measure.centred:
-            means = sums / (np.maximum(counts, 1) if self.has_unknowns else self.entity_size)
-            noise = _CONSTANT * squares
-            squares = squares - sums * means
+            means = entities.sums / (
+                np.maximum(entities.counts, 1) if self.has_unknowns else self.entity_size
+            )
+            squares = np.where(
+                means * entities.sums < (1 - _CONSTANT) * squares, squares - means * entities.sums, 0
+            )
             if not self.has_unknowns:
-                inner = inner - sums[:, :1] * means
-        live = squares > noise
-        norms = np.sqrt(np.maximum(squares, 0))
-        queries, places = np.nonzero(live[:, :1] & live[:, 1:])
-        pairs = queries, 1 + places
-        merits = measure.defined(inner[pairs], norms[queries, 0], norms[pairs], np.ones(len(queries), bool))
-        ranking = Ranking(
-            Vectors(np.zeros((len(keys), 0)), norms[:, 0], live[:, 0]), measure, count, keys.shape[1]
-        )
-        ranking.add(ranking.graded(queries, lists[pairs], merits))
-        return ranking.best()
+                inner -= entities.sums[asking, None] * means
+        norms, live = np.sqrt(squares), squares > 0
+        allowed = live[asking, None] & live
+        allowed[np.arange(len(asking)), asking] = False
+        for column in held:
+            allowed &= queries[:, column, None] == keys[:, column]
+        merits = measure.defined(inner, norms[asking, None], norms, allowed)
+        return best_in_table(merits, allowed, keys, measure, norms[asking], self.neighbours)
+
+    def search(
+        self, keys: Array, measure: Measure, held: list[int], propose: Callable[[slice, int], Found]
+    ) -> Found:
+        """Each key's neighbours, which have its own positions in the columns `held`, ordered by query.
+
+        `propose(some of the keys, count)` gives the model's neighbours of those keys.
+        """
+        parts = [Found.none(keys.shape[1])]
+        for span in threads.spans(len(keys), self.batch) if len(keys) else []:
+            candidates = propose(span, self.shortlist).keys if self.everyone is None else self.everyone
+            with threads.using(self.x.group.cores):
+                found = self._ranked(keys[span], candidates, measure, held)
+            parts.append(found._replace(queries=span.start + found.queries))
+        return Found.joined(parts)

@@ -10,6 +10,7 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import memory, threads
+from dtn.parallel.routing import Route
 from dtn.similarity.embedding import Embedding, Vectors
 from dtn.similarity.fixed import Choices
 from dtn.similarity.measures import Measure
@@ -30,10 +31,13 @@ class Candidates:
     """
 
     def __init__(self, embedding: Embedding, held: Mapping[int, int]) -> None:
-        self.embedding, self.held, self.group = embedding, held, embedding.group
+        self.embedding = embedding
+        self.held = held
+        self.group = embedding.group
         counts = [core.count(held) for core in embedding.fixed]
         self.order = sorted(range(len(counts)), key=counts.__getitem__)  # the longest core is last
-        self.counts, self.count = [counts[k] for k in self.order], math.prod(counts)
+        self.counts = [counts[k] for k in self.order]
+        self.count = math.prod(counts)
         self.key_length = sum(len(core.columns) for core in embedding.fixed)
         self._indexes: list[NormIndex] | None = None
 
@@ -118,10 +122,11 @@ class Candidates:
         parts = (
             threads.each(indexed, self._indexes) if self._indexes else threads.each(streamed, range(lanes))
         )
-        if len(parts) == 1 == self.group.size:
-            return parts[0]
-        merged = new_ranking()
-        for process in range(self.group.size):  # in turn, so that memory does not grow with their number
-            for found in self.group.broadcast(parts, process):
-                merged.add(found)
-        return merged.best()
+        found = parts[0] if len(parts) == 1 else Found.joined(parts).best(count)
+        return found if self.group.size == 1 else self._merged(found, len(everyone), count)
+
+    def _merged(self, found: Found, queries: int, count: int) -> Found:
+        """The best of every process's candidates. Each process merges the lists of some of the queries."""
+        route = Route(self.group, found.queries * self.group.size // queries)
+        mine = Found(*map(route.send, found)).best(count)
+        return Found(*map(self.group.concatenate, mine))

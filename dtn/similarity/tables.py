@@ -15,38 +15,26 @@ from dtn.errors import InputError
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
 from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.fixed import occupied
 from dtn.similarity.queries import Modes, Similarity
 from dtn.similarity.search import Candidates
 
 MOST_EXPORTED = 10**11  # numbers in a table of embeddings
 
 
-def _occupied(similarity: Similarity) -> list[Array]:
-    """For each fixed mode, the ascending positions that the model has rows for."""
-    model, found = similarity.factorization, []
-    for mode in similarity.numbers:
-        core = model.network.core_of(mode)
-        positions = model.cores[core].positions
-        if positions is not None and model.network.modes(core)[0] == mode:
-            found.append(np.sort(model.group.concatenate(positions)))
-        else:
-            found.append(np.arange(model.shape[mode]))
-    return found
-
-
 def _entities(
-    embedding: Embedding, occupied: list[Array], slowest: list[int], batch: int
+    embedding: Embedding, positions: list[Array], slowest: list[int], batch: int
 ) -> Iterator[tuple[Array, Vectors]]:
     """The live entities in at least one batch, in order of their keys, by the columns `slowest` first."""
-    order = slowest + [column for column in range(len(occupied)) if column not in slowest]
-    sizes, zeros = [len(occupied[column]) for column in order], 0
+    order = slowest + [column for column in range(len(positions)) if column not in slowest]
+    sizes, zeros = [len(positions[column]) for column in order], 0
     for start in range(0, max(1, count := math.prod(sizes)), batch):
         keys = np.empty((min(batch, count - start), len(order)), np.int64)
         if count:
             for column, rows in zip(
                 order, np.unravel_index(start + np.arange(len(keys)), sizes), strict=True
             ):
-                keys[:, column] = occupied[column][rows]
+                keys[:, column] = positions[column][rows]
         with threads.using(embedding.group.cores):
             vectors = embedding.vectors(keys)
         live = np.flatnonzero(vectors.live)
@@ -85,13 +73,15 @@ def neighbours(
 
     If the model knows how well it explains them, `explained` and `similar_explained` follow.
     """
-    how, held, occupied = similarity.measure(measure), similarity.held_columns(same), _occupied(similarity)
-    embedding, count = similarity.embedding(how.centred), math.prod(map(len, occupied))
+    how, held = similarity.measure(measure), similarity.held_columns(same)
+    embedding = similarity.embedding(how.centred)
+    positions = occupied(similarity.factorization, similarity.numbers)
+    count = math.prod(map(len, positions))
     rescorer = similarity.rescorer(data, shortlist, k, count)
     batch = max(1, min(BATCH_ENTRIES // k, 8 * BATCH_ENTRIES // embedding.length))
-    searches = count // batch + math.prod(len(occupied[column]) for column in held)
+    searches = count // batch + math.prod(len(positions[column]) for column in held)
     Candidates(embedding, dict.fromkeys(held, 0)).require_feasible(count, searches)
-    for keys, vectors in _entities(embedding, occupied, held, batch):
+    for keys, vectors in _entities(embedding, positions, held, batch):
         best, scores = similarity.nearest(keys, vectors, k, how, held, rescorer)
         query, place = np.nonzero(best[:, :, 0] >= 0)
         both = {"": keys[query], "similar_": best[query, place]}
@@ -104,9 +94,10 @@ def neighbours(
 
 def embeddings(similarity: Similarity, measure: str | None = None) -> Iterator[dict[str, Any]]:
     """A row for each entity: MODE..., e1, e2, .... For Pearson, the vectors are centred."""
-    embedding, occupied = similarity.embedding(similarity.measure(measure).centred), _occupied(similarity)
-    if (count := math.prod(map(len, occupied))) * embedding.length > MOST_EXPORTED:
+    embedding = similarity.embedding(similarity.measure(measure).centred)
+    positions = occupied(similarity.factorization, similarity.numbers)
+    if (count := math.prod(map(len, positions))) * embedding.length > MOST_EXPORTED:
         raise InputError(f"{count:,} embeddings of {embedding.length:,} numbers are too many to write")
-    for keys, vectors in _entities(embedding, occupied, [], max(1, 4 * BATCH_ENTRIES // embedding.length)):
+    for keys, vectors in _entities(embedding, positions, [], max(1, 4 * BATCH_ENTRIES // embedding.length)):
         values = np.ldexp(vectors.values, embedding.exponent)
         yield _table(similarity, {"": keys}, {f"e{n}": column for n, column in enumerate(values.T, 1)})

@@ -38,7 +38,8 @@ def test_a_small_query_needs_neither_mpi_nor_numba_and_writes_nothing(model, run
     before = (tmp_path / "m.h5").read_bytes()
     done = run_dtn("similar", "m.h5", "dest=LAX", "month=7", "--top", 3, "--json", program=("-c", program))
     expected = model.similar({"dest": "LAX", "month": 7}, top=3)
-    assert json.loads(done.stdout) == [{"key": key, "score": pytest.approx(score)} for key, score in expected]
+    rows = [{"key": key, "score": pytest.approx(score), "explained": None} for key, score in expected]
+    assert json.loads(done.stdout) == rows
     assert (tmp_path / "m.h5").read_bytes() == before
 
 

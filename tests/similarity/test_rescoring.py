@@ -1,7 +1,6 @@
 """Neighbours that are ranked by the data, against brute force on the dense array."""
 
-import itertools
-
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +9,7 @@ from small_models import LABELS, SHAPE, labelled, small_model, sparse, spread
 
 import dtn
 from dtn.networks.objective import FittedObjective
-from dtn.similarity import overlaps, queries
+from dtn.similarity import overlaps, rescoring
 from dtn.similarity.measures import MEASURES
 
 
@@ -55,13 +54,15 @@ def noisy(fitted, density=0.6, seed=1):
 @pytest.mark.parametrize("fixed", [(0,), (2,), (2, 1)])
 def test_every_measure_equals_brute_force(dense, fixed, group, monkeypatch):
     monkeypatch.setattr(overlaps, "QUERY_ENTRIES", 30)
-    monkeypatch.setattr(overlaps, "_PIECE", 7)
-    monkeypatch.setattr(queries, "_PAIRS_AT_ONCE", 40)
+    monkeypatch.setattr(overlaps, "PIECE", 7)
+    monkeypatch.setattr(rescoring, "PAIRS_AT_ONCE", 60)
     model, fitted = small_model("cp")
     data = noisy(fitted)
     x = labelled(dtn.DenseTensor(data) if dense else sparse(data))
-    for measure, shortlist in zip(MEASURES, itertools.cycle([3, 30]), strict=False):
-        check(spread(model, group), x, entities(data, fixed), fixed, measure, shortlist)
+    for measure in MEASURES:
+        check(spread(model, group), x, entities(data, fixed), fixed, measure)
+    monkeypatch.setattr(rescoring, "PAIRS_AT_ONCE", 1)  # so that no query borrows another's shortlist
+    check(spread(model, group), x, entities(data, fixed), fixed, "cosine", shortlist=3)
 
 
 @given(
@@ -114,3 +115,36 @@ def test_the_data_is_matched_by_label_and_may_lack_some(group):
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(dtn.InputError, match=message):
         small_model("cp")[0].similar({"who": "ann"}, **options)
+
+
+def test_too_many_entities_get_shortlists_from_the_model(monkeypatch):
+    rng = np.random.default_rng(0)
+    model = dtn.CP(None, [rng.normal(size=(size, 4)) for size in (3000, 5, 6)])
+    data = model.to_dense() + 0.3 * rng.normal(size=model.shape)
+    everyone = model.similarity(0).top(range(20), data=data)
+    monkeypatch.setattr(rescoring, "MOST_CANDIDATES", 1000)
+    assert model.similarity(0).rescorer(data, None, 10, 20).shortlist == 500
+    shortlisted = model.similarity(0).top(range(20), data=data)
+    assert (
+        np.mean(shortlisted[0] == everyone[0])
+        > 0.99
+        > np.mean(model.similarity(0).top(range(20))[0] == everyone[0])
+    )
+
+
+def test_a_slice_that_the_model_lost_has_neighbours_in_the_data(tmp_path):
+    data = np.array([[1.0, 1, 0], [0, 1, 3], [0, 0, 2], [2, 2, 0]])
+    model = dtn.CP(None, [[[1], [1], [1e-20], [2]], [[1], [1], [0]]])
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        for x in (data, sparse(data), dtn.DenseTensor(file.create_dataset("x", data=data))):
+            found = model.similar({0: 2}, data=x)
+            assert [key["mode1"] for key, _ in found] == ["1", "0", "3"]  # the last two are tied at 0
+            assert found[0][1] == pytest.approx(3 / np.sqrt(10))
+
+
+def test_too_many_passes_are_refused(monkeypatch):
+    monkeypatch.setattr(rescoring, "MOST_WORK_PER_CORE", 1)
+    monkeypatch.setattr(rescoring, "PAIRS_AT_ONCE", 5)
+    model, fitted = small_model("cp")
+    with pytest.raises(dtn.InputError, match="neighbours of 5 entities by 120 entries is too large"):
+        model.similarity("who").top(range(5), data=sparse(fitted))

@@ -44,8 +44,8 @@ class Comparing(ModelBase):
         """The substructures most like {mode: label, ...}, with the query's own label in the modes `same`.
 
         The scores are the model's, and a warning says so if it hardly explains the query. With `data`, the
-        model only proposes `shortlist` candidates, and their scores in that tensor rank them.
-        Every process makes this call.
+        scores are that tensor's own, and the model only proposes `shortlist` candidates; by default as many
+        as is cheap, which is often all. Every process makes this call.
 
         >>> [(key, round(score, 2)) for key, score in model.similar({"shop": "north"})]
         [({'shop': 'south'}, 0.89), ({'shop': 'beach'}, 0.45)]
