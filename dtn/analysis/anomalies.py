@@ -1,11 +1,9 @@
 """The slices or the entries of a tensor that stand out, by label. Every process makes every call."""
 
-import math
 from typing import Any
 
 from dtn.analysis import odd_entries, odd_slices
 from dtn.analysis.ranking import require_count
-from dtn.analysis.residuals import DensePieces, sparse_pieces
 from dtn.arrays import Array
 from dtn.errors import InputError, unknown
 from dtn.networks.alignment import aligned, counted_entries, is_unlabelled, matching_modes
@@ -42,17 +40,13 @@ def anomalies(
     modes = range(len(model.axes)) if mode is None else [model.mode_number(mode)]
     data_modes = [matching_modes(model, tensor).index(number) for number in modes]
     tensor = counted_entries(model, tensor)
-    stored_only = model.objective.missing or tensor.nnz == math.prod(tensor.shape)
     with threads.using(tensor.group.cores):
         fitted = aligned(model, tensor)
-        pieces = (
-            DensePieces(fitted, tensor) if isinstance(tensor, DenseTensor) else sparse_pieces(fitted, tensor)
-        )
         if mode is None:
-            worst = odd_entries.odd_entries(fitted, pieces, stored_only, tensor.nnz, top, by)
+            worst = odd_entries.odd_entries(fitted, tensor, top, by)
             keys, fields = worst.keys[:, data_modes], odd_entries.FIELDS
         else:
-            worst = odd_slices.odd_slices(fitted, pieces, stored_only, data_modes[0], top, by)
+            worst = odd_slices.odd_slices(fitted, tensor, data_modes[0], top, by)
             keys, fields = worst.keys, odd_slices.fields(by)
     labels = {
         model.modes[ours]: _labels(model.axes[ours], tensor.axes[theirs], positions)

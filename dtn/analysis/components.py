@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dtn.analysis.ranking import best_rows, require_count
-from dtn.analysis.slices import environment
 from dtn.arrays import Array
 from dtn.networks.alignment import is_unlabelled
 from dtn.networks.contraction import product
 from dtn.networks.factorization import Factorization
 from dtn.networks.matching import column_norms
 from dtn.networks.network import pitf_columns
+from dtn.networks.slices import environment
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import Axis

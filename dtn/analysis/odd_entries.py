@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from dtn.analysis.peaks import Peaks
 from dtn.analysis.ranking import Ranking, contenders
-from dtn.analysis.residuals import Piece, ratio, residual_squares
 from dtn.arrays import Array
+from dtn.fitting.residuals import Piece, residuals
 from dtn.networks.factorization import Factorization
 from dtn.parallel.routing import fingerprints
 
@@ -17,6 +18,11 @@ MEASURES: tuple[str, ...] = ("absolute", "relative")
 FIELDS: tuple[str, ...] = ("data", "model", "residual", "relative")
 
 _NOISE = 1e-6  # as a part of the model's norm, what the search for absent entries takes as zero
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, or 0 where the whole is 0."""
+    return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
 
 
 class _EntryRanker:
@@ -80,14 +86,16 @@ def _with_absent(
     return best
 
 
-def odd_entries(
-    model: Factorization, pieces: Iterable[Piece], stored_only: bool, count: int, top: int, by: str
-) -> Ranking:
-    """The `top` entries by one of MEASURES. The pieces hold `count` entries over all processes."""
-    group = model.group
+def odd_entries(model: Factorization, x: Any, top: int, by: str) -> Ranking:
+    """The `top` entries of x by one of MEASURES, with the details that FIELDS names."""
+    group, pieces = model.group, residuals(model, x)
+    with group.agreed():
+        squares = float(pieces.squares([0])[0][:, 2].sum())
+    ranker = _EntryRanker(math.sqrt(group.sum(squares) / max(1, x.nnz)), top, by)
     best = Ranking.empty(len(model.axes), len(FIELDS))
-    ranker = _EntryRanker(math.sqrt(residual_squares(pieces, group) / max(1, count)), top, by)
     for piece in pieces:
         best = best.joined(ranker.ranked(piece), top)
     best = best.over(group, top)
-    return best if stored_only else _with_absent(model, pieces, ranker, best)
+    if model.objective.missing or x.nnz == math.prod(x.shape):
+        return best
+    return _with_absent(model, pieces, ranker, best)

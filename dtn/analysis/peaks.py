@@ -6,10 +6,10 @@ after another, and follows only the choices whose part of the model is still lar
 
 import numpy as np
 
-from dtn.analysis.slices import squared_norms
 from dtn.arrays import Array
 from dtn.networks.contraction import BATCH, Operand, contract, plan, primed, product
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
+from dtn.networks.slices import squared_norms
 from dtn.parallel import threads
 
 MOST_KEPT = 1 << 21  # choices that one search may follow at once

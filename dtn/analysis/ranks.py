@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dtn.analysis.consistency import core_consistency
-from dtn.analysis.residuals import sparse_pieces
 from dtn.fitting.fit import fitted
 from dtn.fitting.options import Options
+from dtn.fitting.residuals import residuals
 from dtn.layouts.known import HELD_SHARE, held_out, subset
 from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import signals, threads
@@ -32,7 +32,7 @@ def _error_with_zeros(x: SparseTensor, settings: Options) -> float | None:
     if not x.group.any(held.any()) or not x.group.any(x.values[~held].any()):
         return None
     model = fitted(subset(x, ~held), settings)
-    predicted = np.concatenate([values for *_, values in sparse_pieces(model, x)]) / (1 - HELD_SHARE)
+    predicted = np.concatenate([values for *_, values in residuals(model, x)]) / (1 - HELD_SHARE)
     errors = x.values[held] - predicted[held]
     stored, squares = x.group.sum(np.array([predicted @ predicted, errors @ errors]))
     squares += HELD_SHARE * max(0, (model.norm() / (1 - HELD_SHARE)) ** 2 - stored)

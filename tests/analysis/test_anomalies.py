@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from small_models import KINDS, LABELS, SHAPE, key_of, labelled, small_model, sparse, spread
 
 import dtn
-from dtn.analysis import peaks, residuals
+from dtn.analysis import peaks
+from dtn.fitting import residuals
 from dtn.networks.factorization import Record
 from dtn.networks.objective import FittedObjective
 
@@ -44,7 +45,7 @@ def check_slices(model, x, data, fitted):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dense", [False, True])
 def test_anomalies_equal_brute_force(kind, dense, group, monkeypatch):
-    monkeypatch.setattr(residuals, "_ENTRIES_AT_ONCE", 20)
+    monkeypatch.setattr(residuals, "ENTRIES_AT_ONCE", 20)
     model, fitted = small_model(kind)
     model, data = spread(model, group), noisy(fitted, 0.6)
     x, everywhere = labelled(dtn.DenseTensor(data) if dense else sparse(data)), np.ones(SHAPE, bool)

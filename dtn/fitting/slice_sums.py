@@ -1,0 +1,81 @@
+"""How well a model fits each slice of a tensor with the same axes. Every process makes every call."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.fitting.residuals import residuals
+from dtn.networks.core import Core
+from dtn.networks.factorization import Factorization
+from dtn.networks.slices import slice_squares
+from dtn.parallel.group import Group
+from dtn.parallel.routing import Route, scattered_owners
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.sparse import SparseTensor
+
+LARGE = 1 << 20  # entries, from which the explained shares are computed in single precision
+
+
+class SliceSums(NamedTuple):
+    """This process's ascending positions in a mode, and the squared norms of three slices at each."""
+
+    positions: Array
+    data: Array
+    model: Array
+    residual: Array
+
+
+def summed_at_owners(parts: list[tuple[Array, Array]], group: Group) -> tuple[Array, Array]:
+    """The rows of every process's (ascending positions, rows), added up at the owner of each position."""
+    if group.size == 1 and all(np.array_equal(positions, parts[0][0]) for positions, _ in parts[1:]):
+        return parts[0][0], sum((rows for _, rows in parts[1:]), parts[0][1])
+    positions, rows = map(np.concatenate, zip(*parts, strict=True))
+    route = Route(group, scattered_owners(positions, group.size))
+    positions, places = np.unique(route.send(positions), return_inverse=True)
+    columns = [np.bincount(places, column, len(positions)) for column in route.send(rows).T]
+    return positions, np.stack(columns, axis=1, dtype=np.float64)
+
+
+def slice_sums(
+    model: Factorization, x: SparseTensor | DenseTensor, modes: list[int], dtype: Any = np.float64
+) -> list[SliceSums]:
+    """For each of the modes, the slices in which the data or the model has anything, in one pass.
+
+    If the model takes absent entries as unknown, they count for nothing.
+    """
+    stored, group = residuals(model, x, dtype), x.group
+    with group.agreed():
+        local_sums = stored.squares(modes)
+    found = []
+    for mode, sums in zip(modes, local_sums, strict=True):
+        parts = [(stored.touched[mode], sums)]
+        if isinstance(x, DenseTensor):
+            positions, squares = slice_squares(model, mode)
+            parts.append((positions, np.outer(squares, [0, 1, 0])))
+        elif not model.objective.missing and x.nnz < math.prod(x.shape):
+            # Where there is no entry, the residual is the model itself: its whole, less its stored part.
+            sums[:, 2] -= sums[:, 1]
+            sums[:, 1] = 0
+            positions, squares = slice_squares(model, mode)
+            parts.append((positions, np.outer(squares, [0, 1, 1])))
+        positions, totals = summed_at_owners(parts, group)
+        occupied = np.flatnonzero(totals[:, 0] + totals[:, 1])
+        found.append(SliceSums(positions[occupied], *np.maximum(totals[occupied], 0).T))
+    return found
+
+
+def explained_shares(model: Factorization, x: Any, norm: float) -> list[Core] | None:
+    """For each mode, 1 - ‖slice - model‖² / ‖slice‖² of the slices of x that are not zero.
+
+    It is None if x has no stored entries, or a `norm` whose square leaves the range of the numbers.
+    """
+    if not isinstance(x, SparseTensor | DenseTensor) or not 1e-140 < norm < 1e140:
+        return None
+    dtype = np.float32 if x.nnz >= LARGE and 1e-10 < norm < 1e15 else np.float64
+    shares = []
+    for sums in slice_sums(model, x, list(range(len(x.shape))), dtype):
+        kept = sums.data > 0
+        shares.append(Core(1 - sums.residual[kept] / sums.data[kept], sums.positions[kept]))
+    return shares
