@@ -27,6 +27,7 @@ _HOMES = {
     "Network": "dtn.api.models",
     "factor_match": "dtn.api.diagnostics",
     "core_consistency": "dtn.api.diagnostics",
+    "ranks": "dtn.api.diagnostics",
 }
 __all__ = list(_HOMES)
 
@@ -34,6 +35,7 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from dtn.api.diagnostics import core_consistency as core_consistency
     from dtn.api.diagnostics import factor_match as factor_match
+    from dtn.api.diagnostics import ranks as ranks
     from dtn.api.fitting import fit as fit
     from dtn.api.fitting import sample_rows as sample_rows
     from dtn.api.generating import generate as generate

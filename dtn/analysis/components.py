@@ -5,6 +5,8 @@ component k is, in each mode separately, the k-th left singular vector of the mo
 """
 
 import math
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +16,10 @@ from dtn.arrays import Array
 from dtn.networks.alignment import is_unlabelled
 from dtn.networks.contraction import product
 from dtn.networks.factorization import Factorization
+from dtn.networks.families import FAMILIES
 from dtn.networks.matching import column_norms
 from dtn.networks.network import pitf_columns
+from dtn.networks.offsets import offset_modes
 from dtn.networks.slices import environment
 from dtn.parallel import memory
 from dtn.parallel.group import Group
@@ -23,6 +27,8 @@ from dtn.tensors.axes import Axis
 
 _LINE_POINTS = 1000
 _TICKS = 4
+_LABEL_DIGITS = 5
+_DECIMAL = re.compile(r"[-+]?(?P<whole>\d*)\.(?P<fraction>\d+)([eE][-+]?\d+)?")
 
 
 class Line(NamedTuple):
@@ -32,7 +38,7 @@ class Line(NamedTuple):
 
 
 class Loading(NamedTuple):
-    """A component's unit vector in one mode: its largest entries and, if the mode is ordered, its course."""
+    """A component's vector in one mode: its largest entries and, if the mode is ordered, its course."""
 
     mode: str
     labels: list[str]
@@ -42,9 +48,36 @@ class Loading(NamedTuple):
 
 
 class Component(NamedTuple):
+    """Its vectors have length 1, but an offset's is in the data's units."""
+
     number: int
     weight: float | None
     loadings: list[Loading]
+    is_offset: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"Offsets of {self.loadings[0].mode}" if self.is_offset else f"Component {self.number}"
+
+
+def _shown_labels(axis: Axis, positions: Array) -> list[str]:
+    """Long decimals, as a grid of wavelengths or times has them, are rounded as far as they stay distinct."""
+    texts = axis.labels.texts(positions)
+    for digits in range(_LABEL_DIGITS, 17) if axis.ordered else ():
+        rounded = [_rounded(text, digits) for text in texts]
+        if len(set(rounded)) == len(set(texts)):
+            return rounded
+    return texts
+
+
+def _rounded(text: str, digits: int) -> str:
+    """A whole number may be an identifier, so it keeps every digit."""
+    if not (decimal := _DECIMAL.fullmatch(text)):
+        return text
+    whole, fraction = decimal["whole"].lstrip("0"), decimal["fraction"]
+    if len((whole + fraction).lstrip("0")) <= digits:
+        return text
+    return f"{float(text):.{max(digits, len(whole))}g}"
 
 
 def _line(axis: Axis, positions: Array, values: Array, group: Group) -> Line:
@@ -55,7 +88,7 @@ def _line(axis: Axis, positions: Array, values: Array, group: Group) -> Line:
     np.maximum.at(extremes[1], positions // step, -values)
     up, down = group.max(extremes)
     ticks = sorted({(axis.size - 1) * k // (_TICKS - 1) for k in range(_TICKS)})
-    labels = dict(zip(ticks, axis.labels.texts(np.array(ticks)), strict=True))
+    labels = dict(zip(ticks, _shown_labels(axis, np.array(ticks)), strict=True))
     return Line(step * np.arange(len(up)), np.where(up >= down, up, -down), labels)
 
 
@@ -67,27 +100,36 @@ def _loading(axis: Axis, positions: Array, values: Array, top: int, group: Group
         if (axis.ordered or is_unlabelled(axis)) and axis.size > 1
         else None
     )
-    return Loading(axis.name, axis.labels.texts(best.keys[shown, 0]), best.details[shown, 0].tolist(), line)
+    return Loading(axis.name, _shown_labels(axis, best.keys[shown, 0]), best.details[shown, 0].tolist(), line)
 
 
-def _terms(model: Factorization, places: slice, top: int) -> list[Component]:
-    order, norms, weights = len(model.axes), column_norms(model), model.cores[-1].values
-    shown = np.ones(norms.shape, bool)
+def _terms(model: Factorization, terms: Sequence[int], top: int) -> list[Component]:
+    order, group, owners = len(model.axes), model.group, offset_modes(model)
+    norms, weights = column_norms(model), model.cores[-1].values
+    varies = np.ones(norms.shape, bool)
     if model.kind == "pitf":  # a term is constant in the modes outside its pair
         for pair, columns in pitf_columns(order, len(weights) // math.comb(order, 2)).items():
-            shown[:, columns] = np.isin(np.arange(order), pair)[:, None]
-    weights = weights * norms.prod(axis=0)
+            varies[:, columns] = np.isin(np.arange(order), pair)[:, None]
 
-    def loading(mode: int, column: int) -> Loading:
+    def loading(mode: int, term: int, scale: float) -> Loading:
         core = model.cores[mode]
-        assert core.positions is not None
-        values = core.values[:, column].astype(np.float64) / (norms[mode, column] or 1)
-        return _loading(model.axes[mode], core.positions, values, top, model.group)
+        return _loading(
+            model.axes[mode], np.asarray(core.positions), scale * core.values[:, term], top, group
+        )
 
-    return [
-        Component(k, float(weights[k]), [loading(mode, k) for mode in range(order) if shown[mode, k]])
-        for k in range(len(weights))[places]
-    ]
+    def constant(mode: int, term: int) -> float:
+        column = model.cores[mode].values[:, term]
+        return group.sum(float(column.sum(dtype=np.float64))) / max(1, group.sum(len(column)))
+
+    def component(term: int) -> Component:
+        if (owner := owners.get(term)) is not None:
+            scale = weights[term] * np.prod([constant(mode, term) for mode in range(order) if mode != owner])
+            return Component(term, None, [loading(owner, term, scale)], is_offset=True)
+        scales = 1 / np.where(norms[:, term] > 0, norms[:, term], 1)
+        loadings = [loading(mode, term, scales[mode]) for mode in range(order) if varies[mode, term]]
+        return Component(term, float(weights[term] * norms[:, term].prod()), loadings)
+
+    return list(map(component, terms))
 
 
 def _unfolding(model: Factorization, mode: int) -> tuple[Array, Array, Array]:
@@ -111,24 +153,46 @@ def _unfolding(model: Factorization, mode: int) -> tuple[Array, Array, Array]:
     return positions[mine], left[mine], np.diag(sizes)
 
 
-def _directions(model: Factorization, mode: int, places: slice, top: int) -> dict[int, Loading]:
+def _singular_vectors(model: Factorization, mode: int) -> tuple[Array, Array, Array, Array]:
+    """Positions, rows, a matrix V and falling singular values, whose vectors are `rows @ V`."""
     (positions, rows, turn), group = _unfolding(model, mode), model.group
     squares, vectors = np.linalg.eigh(turn.T @ group.sum(product(rows.T, rows)) @ turn)
-    count = int((squares > 1e-12 * squares.max(initial=0)).sum())
+    count = group.min(int((squares > 1e-12 * squares.max(initial=0)).sum()))
+    sizes = np.sqrt(squares[::-1][:count])
+    return positions, rows, turn @ vectors[:, ::-1][:, :count] / sizes, sizes
+
+
+def singular_values(model: Factorization, mode: int) -> Array:
+    """Those of the model's unfolding along a mode that are not zero, largest first."""
+    return _singular_vectors(model, mode)[-1]
+
+
+def _directions(model: Factorization, mode: int, places: slice, top: int) -> dict[int, Loading]:
+    (positions, rows, mixing, sizes), group = _singular_vectors(model, mode), model.group
     loadings = {}
-    for k in range(group.min(count))[places]:
-        size = math.sqrt(squares[-1 - k])
-        values = rows @ (turn @ vectors[:, -1 - k]) / size
+    for k in range(len(sizes))[places]:
+        values = rows @ mixing[:, k]
         upright = group.max(values.max(initial=0)) >= -group.min(values.min(initial=0))
         loading = _loading(model.axes[mode], positions, values if upright else -values, top, group)
-        loadings[k] = loading._replace(singular_value=size)
+        loadings[k] = loading._replace(singular_value=float(sizes[k]))
     return loadings
 
 
+def has_terms(model: Factorization) -> bool:
+    """Whether the model's components are terms that add up to it."""
+    return FAMILIES[model.kind].has_components
+
+
 def components(model: Factorization, places: slice, top: int) -> list[Component]:
-    """The components at these places, with the `top` labels of each mode."""
+    """The components at these places, with the `top` labels of each mode. Offsets have places too."""
     require_count(top)
-    if model.kind in ("cp", "pitf"):
-        return _terms(model, places, top)
+    if has_terms(model):
+        return _terms(model, range(len(model.cores[-1].values))[places], top)
     modes = [_directions(model, mode, places, top) for mode in range(len(model.axes))]
     return [Component(k, None, [found[k] for found in modes if k in found]) for k in max(modes, key=len)]
+
+
+def offsets(model: Factorization, top: int) -> list[Component]:
+    """The terms of CP or PITF that are offsets, in the order of their modes."""
+    modes = offset_modes(model)
+    return _terms(model, sorted(modes, key=modes.__getitem__), top) if modes else []

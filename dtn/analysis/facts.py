@@ -26,8 +26,10 @@ def facts(model: Factorization, rank: Any) -> dict[str, str]:
         "Model": f"{KINDS.get(model.kind, model.network.expression)}, rank {rank}",
         "Modes": " × ".join(f"{axis.name} ({axis.size:,})" for axis in model.axes),
     }
+    if model.objective.offsets:
+        found["Model"] += ", offsets included"
     if run.get("nnz") is not None:
-        found["Known entries" if run.get("missing") else "Stored entries"] = f"{run['nnz']:,}"
+        found["Known entries" if model.objective.missing else "Stored entries"] = f"{run['nnz']:,}"
     if run.get("fit") is not None:
         found["Fit"] = f"{run['fit']:.5f}" + ("" if run.get("fit_is_exact", True) else " (an estimate)")
     if run.get("method"):

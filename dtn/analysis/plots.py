@@ -1,21 +1,26 @@
-"""Matplotlib figures of a run and of a component. Labels are drawn as text, never as mathematics."""
+"""Matplotlib figures of a run and of a model's components. Labels are drawn as text, never as mathematics."""
 
 import io
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dtn.analysis.components import Component, Line, Loading
 from dtn.analysis.facts import printable
+from dtn.arrays import Array
 from dtn.errors import InputError
 
 try:
+    from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
 except ImportError:
     raise InputError("plots need Matplotlib: install dtn with its `plot` extra") from None
 
 BLUE, PALE, ORANGE = "#2f6db5", "#a9c4e4", "#d9762b"
 _AS_TEXT = {"parse_math": False, "usetex": False}
+_MOST_IN_LEGEND = 10
 _MAIN_PHASES = ("compile", "read", "prepare", "start", "sweeps", "finish")
 
 
@@ -72,6 +77,51 @@ def phases(run: Mapping[str, Any] | None) -> Plot:
     return figure
 
 
+def _share_panel() -> tuple[Plot, Any]:
+    figure, (panel,) = _panels(4.2, 2.6)
+    panel.set_xlabel("component")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure, panel
+
+
+def shares(terms: Array, values: Array) -> Plot:
+    """A bar for the share of each of these terms."""
+    figure, panel = _share_panel()
+    panel.bar(terms, values, color=[BLUE if value >= 0 else ORANGE for value in values])
+    return figure
+
+
+def shares_by_mode(by_mode: Mapping[str, Array]) -> Plot:
+    """A line for each mode, through the shares of its singular vectors."""
+    figure, panel = _share_panel()
+    lines = [panel.plot(values, marker=".")[0] for values in by_mode.values()]
+    panel.set_yscale("log")
+    panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    panel.yaxis.set_minor_formatter("")
+    if len(lines) <= _MOST_IN_LEGEND:
+        legend = panel.legend(lines, [printable(mode, 20) for mode in by_mode], frameon=False, fontsize=8)
+        for text in legend.get_texts():
+            text.set(**_AS_TEXT)
+    return figure
+
+
+def overlap(terms: Array, cosines: Array) -> Plot:
+    """The cosine of each two of these terms, as a square of colours. The diagonal is blank."""
+    figure, (panel,) = _panels(4.2, 2.6)
+    colours = LinearSegmentedColormap.from_list("overlap", [ORANGE, "#f4f6f9", BLUE])
+    places = range(len(terms))
+    others = np.ma.masked_where(np.eye(len(terms), dtype=bool), cosines)
+    cells = panel.pcolormesh(places, places, others, cmap=colours, vmin=-1, vmax=1)
+    ticks = places[:: 1 + len(terms) // 9]
+    panel.set(xticks=ticks, xticklabels=terms[ticks], yticks=ticks, yticklabels=terms[ticks])
+    panel.set(xlabel="component", aspect="equal")
+    panel.invert_yaxis()
+    scale = figure.colorbar(cells, ticks=[-1, 0, 1], boundaries=np.linspace(-1, 1, 22), label="cosine")
+    scale.ax.tick_params(labelsize=8)
+    return figure
+
+
 def _draw_line(panel: Any, line: Line) -> None:
     panel.axhline(0, color="0.8", linewidth=0.8)
     panel.plot(line.positions, line.values, color=BLUE, linewidth=1.2, marker="." * (len(line.values) <= 40))
@@ -104,6 +154,7 @@ def component(shown: Component) -> Plot:
         _draw_line(panel, loading.line) if loading.line else _draw_bars(panel, loading)
         panel.set_title(printable(loading.mode, 40), fontsize=10, **_AS_TEXT)
     figure.suptitle(
-        f"Component {shown.number}" + ("" if shown.weight is None else f", weight {shown.weight:.4g}")
+        printable(shown.name, 60) + ("" if shown.weight is None else f", weight {shown.weight:.4g}"),
+        **_AS_TEXT,
     )
     return figure

@@ -1,4 +1,4 @@
-"""One HTML page on a run and its model. It has no scripts, and loads nothing."""
+"""One HTML page on a model and its run. It has no scripts, and loads nothing."""
 
 import io
 import re
@@ -6,9 +6,12 @@ import warnings
 from typing import Any
 
 from dtn.analysis import plots
-from dtn.analysis.components import Component, Loading, components
-from dtn.analysis.facts import facts_table, markup
+from dtn.analysis.components import Component, Loading, components, has_terms, offsets
+from dtn.analysis.facts import facts, facts_table, markup
 from dtn.analysis.ranking import require_count
+from dtn.analysis.result import Explained, Result, Terms, result_of
+from dtn.arrays import Array
+from dtn.networks.explained import HARDLY_EXPLAINED
 from dtn.networks.factorization import Factorization
 from dtn.storage.atomic import PathLike, check_output, replacing
 
@@ -16,6 +19,8 @@ from dtn.storage.atomic import PathLike, check_output, replacing
 OPENING = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+
+CANCELLING = -0.8  # the cosine under which two components are said to cancel
 
 _STYLE = f"""
 body {{ font: 14px/1.4 system-ui, sans-serif; color: #1d2530; background: #fff; max-width: 1150px;
@@ -27,11 +32,21 @@ h4 {{ font-size: 13px; margin: 6px 0 2px }}
 small, p {{ color: #5b6676; font-weight: normal }}
 p {{ margin: 4px 0 10px }}
 table {{ border-collapse: collapse }}
+section .row:has(> :only-child) {{ max-width: 400px }}
 svg {{ max-width: 100%; height: auto }}
 section {{ border-top: 1px solid #d9dee6; padding: 10px 0; break-inside: avoid }}
 .facts th {{ padding-right: 18px; white-space: nowrap; vertical-align: top;
              color: #5b6676; font-weight: normal }}
 .row {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(250px, 1fr)); gap: 0 32px }}
+.lead {{ font-size: 16px; color: inherit }}
+strong {{ color: {plots.ORANGE} }}
+.explained {{ width: 100%; font-size: 13px; font-variant-numeric: tabular-nums }}
+.explained th {{ color: #5b6676; font-weight: normal; white-space: nowrap }}
+.explained th, .explained td {{ padding: 6px 0 6px 10px; text-align: right }}
+.explained tr > :nth-child(-n+2) {{ padding: 6px 10px 6px 0; text-align: left }}
+.spread div {{ display: flex; align-items: flex-end; gap: 1px; height: 38px;
+               border-bottom: 1px solid #d9dee6 }}
+.spread span {{ flex: 1; background: {plots.BLUE} }}
 .top {{ width: 100%; table-layout: fixed; font-size: 12.5px; line-height: 1.3 }}
 .top td {{ padding: 0 6px 0 0 }}
 .top td:last-child {{ width: 48px; text-align: right; font-variant-numeric: tabular-nums }}
@@ -52,15 +67,52 @@ def _svg(figure: plots.Plot) -> str:
     return re.sub(r' xmlns(:\w+)?="[^"]*"', "", "<svg" + drawing.getvalue().partition("<svg")[2], count=2)
 
 
-def _loading(loading: Loading) -> str:
-    note = (
-        ""
-        if loading.singular_value is None
-        else f" <small>singular value {loading.singular_value:.4g}</small>"
+def _panel(heading: str, figure: str, caption: str = "") -> str:
+    return f"<div><h2>{heading}</h2>{figure}<p>{caption}</p></div>"
+
+
+def _shares_and_overlap(terms: Terms, most: int) -> str:
+    numbers, shares, cosines = terms.numbers[:most], terms.shares[:most], terms.cosines[:most, :most]
+    caption = "The shares add up to the whole model" + (", less its offsets." if terms.has_offsets else ".")
+    panels = _panel("Share of each component", _svg(plots.shares(numbers, shares)), caption)
+    if len(terms.numbers) < 2:
+        return panels
+    first, second, cosine = terms.closest_pair()
+    caption = f"Components {first} and {second} overlap most, with a cosine of {cosine:.2f}."
+    if cosine < CANCELLING:
+        caption += " <strong>They largely cancel, so neither can be read alone.</strong>"
+    return panels + _panel("Overlap between components", _svg(plots.overlap(numbers, cosines)), caption)
+
+
+def _shares_by_mode(by_mode: dict[str, Array], most: int) -> str:
+    figure = _svg(plots.shares_by_mode({mode: shares[:most] for mode, shares in by_mode.items()}))
+    caption = "In each mode the shares add up to the whole model, and the components do not overlap."
+    return _panel("Share of each component", figure, caption)
+
+
+def _explained(modes: list[Explained]) -> str:
+    def row(mode: Explained) -> str:
+        bars = "".join(f'<span style="height:{height:.0%}"></span>' for height in mode.histogram)
+        cells = (
+            f'<td class="spread"><div>{bars}</div></td><td>{mode.median:.0%}</td><td>{mode.hardly:.0%}</td>'
+        )
+        return f"<tr><td>{markup(mode.name)}</td>{cells}</tr>"
+
+    header = f"<th>mode</th><th>slices, 0 to 100%</th><th>median</th><th>under {HARDLY_EXPLAINED:.0%}</th>"
+    table = f'<table class="explained"><tr>{header}</tr>{"".join(map(row, modes))}</table>'
+    caption = (
+        "The share of each slice's sum of squares that the model explains. "
+        "Where it is low, the model says little about that label or its neighbours."
     )
+    return _panel("How well the slices are explained", table, caption)
+
+
+def _loading(loading: Loading, digits: str) -> str:
+    size = loading.singular_value
+    note = "" if size is None else f" <small>singular value {size:.4g}</small>"
     rows = [
         f'<tr><td>{markup(label)}</td><td><div class="{"negative" if value < 0 else "positive"}" '
-        f'style="width:{abs(value / loading.values[0]):.1%}"></div></td><td>{value:.3f}</td></tr>'
+        f'style="width:{abs(value / loading.values[0]):.1%}"></div></td><td>{value:{digits}}</td></tr>'
         for label, value in zip(loading.labels, loading.values, strict=True)
     ]
     mode = markup(loading.mode)
@@ -70,32 +122,60 @@ def _loading(loading: Loading) -> str:
     return f"{top}<div><h4>{mode} <small>in order</small></h4>{_svg(plots.course(loading.line))}</div>"
 
 
-def _component(component: Component) -> str:
-    note = "" if component.weight is None else f" <small>weight {component.weight:.4g}</small>"
-    loadings = "".join(map(_loading, component.loadings))
-    return f'<section><h3>Component {component.number}{note}</h3><div class="row">{loadings}</div></section>'
+def _component(component: Component, share: float | None) -> str:
+    if component.is_offset:
+        note = "in the data's units"
+    else:
+        note = "" if share is None else f"{share:.1%} of the model, weight {component.weight:.4g}"
+    digits = ".3g" if component.is_offset else ".3f"
+    loadings = "".join(_loading(loading, digits) for loading in component.loadings)
+    heading = f"<h3>{markup(component.name)} <small>{note}</small></h3>"
+    return f'<section>{heading}<div class="row">{loadings}</div></section>'
 
 
-def _page(model: Factorization, rank: Any, title: str, shown: list[Component], more: bool) -> str:
-    run = f"<div><h2>Run</h2>{facts_table(model, rank)}</div>"
-    if plots.evaluated_sweeps(model.run):
-        run += f"<div><h2>Convergence</h2>{_svg(plots.convergence(model.run))}</div>"
-    if model.run and model.run.get("seconds"):
-        run += f"<div><h2>Time by phase</h2>{_svg(plots.phases(model.run))}</div>"
+def _guide(model: Factorization, shown: int, more: bool) -> str:
     guide = "Each mode's vector has length 1; its largest entries are listed."
-    if model.kind not in ("cp", "pitf"):
+    if not has_terms(model):
         guide += (
             " Component k is, in each mode separately, the model's k-th singular vector:"
             " the vectors in one row need not belong together."
         )
-    if more:
-        guide += f" Only the first {len(shown)} components are shown."
+        if model.objective.offsets:
+            guide += " The model's offsets are mixed into them, most of all into the first."
+    return guide + f" Only the first {shown} components are shown." * more
+
+
+def _run(model: Factorization, rank: Any) -> str:
+    panels = _panel("Run", facts_table(model, rank))
+    if plots.evaluated_sweeps(model.run):
+        panels += _panel("Convergence", _svg(plots.convergence(model.run)))
+    if model.run and model.run.get("seconds"):
+        panels += _panel("Time by phase", _svg(plots.phases(model.run)))
+    return panels
+
+
+def _page(
+    model: Factorization, rank: Any, title: str, result: Result, shown: list[Component], most: int
+) -> str:
+    known = facts(model, rank)
+    lead = f"{known['Model']}, of {known['Modes']}." + (f" Fit {known['Fit']}." if "Fit" in known else "")
+    if result.terms is None:
+        panels, shares = _shares_by_mode(result.shares_by_mode, most), {}
+        count = max(map(len, result.shares_by_mode.values()))
+    else:
+        panels = _shares_and_overlap(result.terms, most)
+        shares = dict(zip(result.terms.numbers.tolist(), result.terms.shares.tolist(), strict=True))
+        count = len(shares)
+    if result.explained:
+        panels += _explained(result.explained)
     return f"""{OPENING}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{markup(title)}</title><style>{_STYLE}</style></head>
-<body><h1>{markup(title)}</h1><div class="row">{run}</div>
-<h2>Components</h2><p>{guide}</p>
-{"".join(map(_component, shown))}
+<body><h1>{markup(title)}</h1><p class="lead">{markup(lead)}</p>
+<div class="row">{panels}</div>
+<h2>Components</h2><p>{_guide(model, most, count > most)}</p>
+{"".join(_component(component, shares.get(component.number)) for component in shown)}
+<section><div class="row">{_run(model, rank)}</div></section>
 </body></html>
 """
 
@@ -104,9 +184,12 @@ def write_report(model: Factorization, rank: Any, path: PathLike, title: str, mo
     """Show at most `most` components, each with `top` labels a mode. Every process makes this call."""
     require_count(most, "components")
     check_output(path, (), model.group)
-    found = components(model, slice(most + 1), top)
+    result = result_of(model)
+    places = slice(most if result.terms is None else result.terms.numbers[:most][-1] + 1)
+    shown = [component for component in components(model, places, top) if not component.is_offset]
+    shown += offsets(model, top)
     with model.group.agreed():
         if model.group.process == 0:
-            page = _page(model, rank, title, found[:most], len(found) > most)
+            page = _page(model, rank, title, result, shown, most)
             with replacing(path) as temporary:
                 temporary.write_text(page, encoding="utf-8")

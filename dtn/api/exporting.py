@@ -16,6 +16,7 @@ from dtn.io.formats.label_writer import labels_beside
 from dtn.io.formats.model_files import Arrays, with_factors
 from dtn.io.sinks import uncompressed
 from dtn.networks.factorization import Factorization
+from dtn.networks.offsets import column_names
 from dtn.networks.parts import values_in
 from dtn.parallel import memory, threads
 from dtn.storage.atomic import PathLike, check_output
@@ -140,5 +141,7 @@ def to_frames(model: ModelBase) -> dict[str, Any]:
     for name, core in zip(whole.modes, model_files.factor_cores(whole), strict=True):
         position = whole.network.terms[core].index(whole.network.stored(core)[0])
         rows = np.moveaxis(whole.whole(core), position, 0).reshape(len(labels[name]), -1)
-        frames[name] = pandas.DataFrame(rows, pandas.Index(labels[name], name=name))
+        frames[name] = pandas.DataFrame(
+            rows, pandas.Index(labels[name], name=name), column_names(whole, core)
+        )
     return frames

@@ -3,6 +3,7 @@
 import logging
 from typing import Annotated, Any
 
+from dtn.api.diagnostics import DEFAULT_STARTS, OF_ONE_FIT
 from dtn.cli import fitting, reading
 from dtn.cli.fit import option
 from dtn.cli.output import Json, print_json, print_table
@@ -11,7 +12,6 @@ from dtn.fitting.options import Options
 from dtn.parallel import signals
 
 MOST_RANKS = 1000
-OF_ONE_FIT = ("rank", "error", "init", "fixed", "time_limit", "checkpoint", "progress")
 
 
 def parse_ranks(text: str) -> list[int]:
@@ -32,10 +32,13 @@ def parse_ranks(text: str) -> list[int]:
 
 
 @reading.with_options
-@fitting.with_options(without=OF_ONE_FIT, starts=3)
+@fitting.with_options(without=(*OF_ONE_FIT, "progress"), starts=DEFAULT_STARTS)
 def command(
     data: reading.Data,
     ranks: Annotated[str, option("The ranks to try: 2,4,8, or FIRST:LAST:STEP as in 5:50:5.")],
+    split: Annotated[
+        str | None, option("Also fit two halves of this mode apart, and match their components.")
+    ] = None,
     json: Json = False,
     *,
     read: reading.Reader,
@@ -45,20 +48,14 @@ def command(
     from dtn.analysis.ranks import compare_ranks
 
     listed, rows = parse_ranks(ranks), []
-    settings = Options(rank=listed[0], **options)
+    checked = Options(rank=listed[0], **options)
     x = read(data)
     with signals.deferred():  # the ranks that are finished are still listed
-        for row in compare_ranks(x, listed, settings):
+        for row in compare_ranks(x, listed, checked, split):
             rows.append(row)
             logging.getLogger("dtn").info(f"rank {row.rank}: fit {row.fit:.6f}")
-    names = [
-        "rank",
-        "fit",
-        "held_out_error",
-        "agreement",
-        "core_consistency",
-        *["deviance"] * (settings.loss == "poisson"),
-    ]
+    names = ["rank", "fit", "held_out_error", "agreement", "core_consistency"]
+    names += [name for name in ("split_half", "deviance") if any(row[name] is not None for row in rows)]
     if json:
         print_json(rows)
     else:

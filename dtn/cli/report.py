@@ -23,7 +23,7 @@ def command(
     components: Annotated[int, typer.Option(min=1, help="The most components to show.")] = 50,
     top: Annotated[int, typer.Option(min=1, help="Labels to list in each mode of a component.")] = 8,
 ) -> None:
-    """Write one self-contained page: convergence, time by phase, and each component's top labels."""
+    """Write one self-contained page: the components, how well they explain the data, and the run."""
     loaded = load(model, world())
     default_names = [Path(f"{model.stem}.html"), Path(f"{model.stem}.report.html")]
     output = output or chosen_name(default_names, "report of dtn's", opens_with(OPENING), world())

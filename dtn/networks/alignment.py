@@ -96,7 +96,8 @@ def translate(positions: Array, source: Axis, target: Axis, group: Group) -> Arr
     return np.concatenate([target.labels.positions(source.labels.texts(part)) for part in parts])
 
 
-def _moved(core: Core, sources: list[Axis], targets: list[Axis], group: Group) -> Core:
+def moved_core(core: Core, sources: list[Axis], targets: list[Axis], group: Group) -> Core:
+    """A core whose data modes had the axes `sources`, on `targets`. Every process makes this call."""
     if core.positions is None:
         return core
     values, positions = core.values, translate(core.positions, sources[0], targets[0], group)
@@ -107,6 +108,8 @@ def _moved(core: Core, sources: list[Axis], targets: list[Axis], group: Group) -
     if not group.any(not np.array_equal(positions, core.positions)):
         return replace(core, values=values)
     kept = positions >= 0
+    if not group.any(kept.any()):
+        raise InputError(f"the model knows none of the data's labels in the mode {targets[0].name!r}")
     route = Route(group, scattered_owners(positions[kept], group.size))
     values, positions = route.send(values[kept]), route.send(positions[kept])
     order = np.argsort(positions)
@@ -126,13 +129,8 @@ def aligned(model: Factorization, tensor: HasAxes) -> Factorization:
     cores = []
     for number, core in enumerate(model.cores):
         modes = network.modes(number)
-        cores.append(
-            _moved(core, [model.axes[order[n]] for n in modes], [tensor.axes[n] for n in modes], group)
-        )
-        if modes and group.any(len(core.values)) > group.any(len(cores[-1].values)):
-            raise InputError(
-                f"the model knows none of the data's labels in the mode {tensor.modes[modes[0]]!r}"
-            )
+        sources, targets = [model.axes[order[n]] for n in modes], [tensor.axes[n] for n in modes]
+        cores.append(moved_core(core, sources, targets, group))
     kind = model.kind if order == sorted(order) else "network"
     return Factorization(kind, network, cores, tensor.axes, group, model.run, model.objective)
 

@@ -7,6 +7,8 @@ from dtn.errors import InputError
 from dtn.networks.factorization import Factorization
 from dtn.parallel import memory
 
+HARDLY_EXPLAINED = 0.25  # at this share, a slice and the model's version of it can be 60 degrees apart
+
 
 def explained_at(model: Factorization, mode: int, positions: Array) -> Array | None:
     """The shares at some positions, or None if the model has none. An empty slice has a share of 0."""

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.networks.explained import explained_at
+from dtn.networks.explained import HARDLY_EXPLAINED, explained_at
 from dtn.networks.factorization import Record
 from dtn.similarity.queries import Modes, Similarity
-
-HARDLY_EXPLAINED = 0.25  # under this share, a slice and the model of it are more than 60 degrees apart
 
 
 def _warn_if_unexplained(similarity: Similarity, positions: Mapping[int, int]) -> None:

@@ -51,7 +51,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(run_dtn, tmp_path):
     awkward_model().save(tmp_path / "m.h5")
     assert run_dtn("report", "m.h5", "--components", 1).stderr.endswith("wrote m.html\n")
     page = Page(tmp_path / "m.html")
-    assert page.tags.count("svg") == 3 and not {"script", "b", "i", "img", "link"} & set(page.tags)
+    assert page.tags.count("svg") == 5 and not {"script", "b", "i", "img", "link"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
     assert {*AWKWARD, "<i>$a$", "Convergence", "Time by phase", "Component 0"} <= set(page.texts)
     assert page.texts.count(AWKWARD[1]) == 3  # in two lists, and on the line plot's axis
