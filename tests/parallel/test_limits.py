@@ -84,7 +84,8 @@ def test_what_a_ulimit_forbids_is_refused(kind, counted):
     try:
         with pytest.raises(dtn.InputError, match="needs 5.49 GB of memory"):
             model.to_dense()
-        for large in ({"rank": 10_000}, {"rank": 2, "method": "leverage", "samples": 10**8}):
+        samples = {"rank": 2, "method": "leverage", "samples": 10**8}
+        for large in ({"rank": 10_000}, {"rank": 3000, "missing": True, "init": "random"}, samples):
             with pytest.raises(dtn.InputError, match="of memory"):
                 dtn.fit(np.ones((3, 3, 3)), **large)
         with pytest.raises(dtn.InputError, match="drawing 100,000,000 samples needs"):

@@ -19,8 +19,10 @@ from dtn.networks.core import Core
 from dtn.networks.design import Design
 from dtn.networks.factorization import Factorization
 from dtn.networks.scales import column_means, with_matrix
+from dtn.parallel import memory
 
 ROUND_ENTRIES = 1 << 20  # numbers in the Gram matrices that are held at a time
+FEWEST_ROWS = 16  # whose Gram matrices are held at a time
 
 
 def _in_blocks(rows: Array) -> Array:
@@ -44,6 +46,10 @@ class RowGrams(Problem):
             1 + self.design.width // rowwise.BLOCK
         )  # of a row's matrix, with its padding
         self.squared_error = 0.0  # this process's part, after the solve
+        if FEWEST_ROWS * self.side**2 > ROUND_ENTRIES:
+            needed = 8 * FEWEST_ROWS * self.side**2 * (len(self.parts) + 1)
+            with model.group.agreed():
+                memory.require(model.group, needed, "solving with unknown entries", "lower the rank")
 
     def _normal_equations(self, copy: Copy, fetched: list[Array]) -> Array:
         """For each root, the matrix of `rowwise.normal_equations`, as one row."""
@@ -71,7 +77,7 @@ class RowGrams(Problem):
         rows = padded_copy(old.matrix)
         others = source.rooted(mode)[0].modes[1:]
         fetched = [[_in_blocks(fetched_rows(part, model, other)) for other in others] for part in self.parts]
-        for owned, pieces in source.rounds(mode, max(16, ROUND_ENTRIES // side**2), len(self.parts)):
+        for owned, pieces in source.rounds(mode, max(FEWEST_ROWS, ROUND_ENTRIES // side**2), len(self.parts)):
             grams, *rest = (
                 halo.reduce(self._normal_equations(copy, factors), side**2)
                 for (copy, halo), factors in zip(pieces, fetched, strict=True)
