@@ -48,7 +48,7 @@ class Loading(NamedTuple):
 
 
 class Component(NamedTuple):
-    """Its vectors have length 1, but an offset's is in the data's units."""
+    """Its vectors have length 1, but an offset's is in the data's units, less its mean."""
 
     number: int
     weight: float | None
@@ -111,25 +111,28 @@ def _terms(model: Factorization, terms: Sequence[int], top: int) -> list[Compone
         for pair, columns in pitf_columns(order, len(weights) // math.comb(order, 2)).items():
             varies[:, columns] = np.isin(np.arange(order), pair)[:, None]
 
-    def loading(mode: int, term: int, scale: float) -> Loading:
-        core = model.cores[mode]
-        return _loading(
-            model.axes[mode], np.asarray(core.positions), scale * core.values[:, term], top, group
-        )
+    def column(mode: int, term: int) -> Array:
+        return np.asarray(model.cores[mode].values[:, term], np.float64)
 
-    def constant(mode: int, term: int) -> float:
-        column = model.cores[mode].values[:, term]
-        return group.sum(float(column.sum(dtype=np.float64))) / max(1, group.sum(len(column)))
+    def mean(mode: int, term: int) -> float:
+        values = column(mode, term)
+        return group.sum(float(values.sum())) / max(1, group.sum(len(values)))
+
+    def loading(mode: int, values: Array) -> Loading:
+        return _loading(model.axes[mode], np.asarray(model.cores[mode].positions), values, top, group)
+
+    def offset(term: int, owner: int) -> Component:
+        """How the modes' offsets share the overall mean is arbitrary, so each loses its own."""
+        scale = weights[term] * math.prod(mean(mode, term) for mode in range(order) if mode != owner)
+        values = scale * (column(owner, term) - mean(owner, term))
+        return Component(term, None, [loading(owner, values)], is_offset=True)
 
     def component(term: int) -> Component:
-        if (owner := owners.get(term)) is not None:
-            scale = weights[term] * np.prod([constant(mode, term) for mode in range(order) if mode != owner])
-            return Component(term, None, [loading(owner, term, scale)], is_offset=True)
-        scales = 1 / np.where(norms[:, term] > 0, norms[:, term], 1)
-        loadings = [loading(mode, term, scales[mode]) for mode in range(order) if varies[mode, term]]
+        modes = np.flatnonzero(varies[:, term]).tolist()
+        loadings = [loading(mode, column(mode, term) / (norms[mode, term] or 1)) for mode in modes]
         return Component(term, float(weights[term] * norms[:, term].prod()), loadings)
 
-    return list(map(component, terms))
+    return [offset(term, owners[term]) if term in owners else component(term) for term in terms]
 
 
 def _unfolding(model: Factorization, mode: int) -> tuple[Array, Array, Array]:

@@ -27,7 +27,7 @@ def facts(model: Factorization, rank: Any) -> dict[str, str]:
         "Modes": " × ".join(f"{axis.name} ({axis.size:,})" for axis in model.axes),
     }
     if model.objective.offsets:
-        found["Model"] += ", offsets included"
+        found["Model"] += " with the offsets"
     if run.get("nnz") is not None:
         found["Known entries" if model.objective.missing else "Stored entries"] = f"{run['nnz']:,}"
     if run.get("fit") is not None:

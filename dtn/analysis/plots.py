@@ -96,7 +96,8 @@ def shares_by_mode(by_mode: Mapping[str, Array]) -> Plot:
     """A line for each mode, through the shares of its singular vectors."""
     figure, panel = _share_panel()
     lines = [panel.plot(values, marker=".")[0] for values in by_mode.values()]
-    panel.set_yscale("log")
+    least = min(values.min(initial=0.1) for values in by_mode.values())
+    panel.set(yscale="log", ylim=(least / 2, 1.5))
     panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     panel.yaxis.set_minor_formatter("")
     if len(lines) <= _MOST_IN_LEGEND:

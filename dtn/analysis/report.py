@@ -20,7 +20,8 @@ OPENING = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 
-CANCELLING = -0.8  # the cosine under which two components are said to cancel
+CANCELLING = 1.5  # ‖weights‖ / ‖model‖, over which the components are said to cancel
+MOST_PLOTTED = 100  # components, in the figures that compare them
 
 _STYLE = f"""
 body {{ font: 14px/1.4 system-ui, sans-serif; color: #1d2530; background: #fff; max-width: 1150px;
@@ -32,7 +33,7 @@ h4 {{ font-size: 13px; margin: 6px 0 2px }}
 small, p {{ color: #5b6676; font-weight: normal }}
 p {{ margin: 4px 0 10px }}
 table {{ border-collapse: collapse }}
-section .row:has(> :only-child) {{ max-width: 400px }}
+.offsets .row {{ grid-template-columns: repeat(auto-fill, minmax(330px, 1fr)) }}
 svg {{ max-width: 100%; height: auto }}
 section {{ border-top: 1px solid #d9dee6; padding: 10px 0; break-inside: avoid }}
 .facts th {{ padding-right: 18px; white-space: nowrap; vertical-align: top;
@@ -47,9 +48,10 @@ strong {{ color: {plots.ORANGE} }}
 .spread div {{ display: flex; align-items: flex-end; gap: 1px; height: 38px;
                border-bottom: 1px solid #d9dee6 }}
 .spread span {{ flex: 1; background: {plots.BLUE} }}
-.top {{ width: 100%; table-layout: fixed; font-size: 12.5px; line-height: 1.3 }}
+.top {{ width: 100%; font-size: 12.5px; line-height: 1.3 }}
 .top td {{ padding: 0 6px 0 0 }}
-.top td:last-child {{ width: 48px; text-align: right; font-variant-numeric: tabular-nums }}
+.top td:nth-child(2) {{ width: 30% }}
+.top td:last-child {{ width: 48px; white-space: nowrap; text-align: right; font-variant-numeric: tabular-nums }}
 .top div {{ height: 9px; background: {plots.BLUE} }}
 .top .negative {{ background: {plots.ORANGE} }}
 """
@@ -71,7 +73,8 @@ def _panel(heading: str, figure: str, caption: str = "") -> str:
     return f"<div><h2>{heading}</h2>{figure}<p>{caption}</p></div>"
 
 
-def _shares_and_overlap(terms: Terms, most: int) -> str:
+def _shares_and_overlap(terms: Terms) -> str:
+    most = MOST_PLOTTED
     numbers, shares, cosines = terms.numbers[:most], terms.shares[:most], terms.cosines[:most, :most]
     caption = "The shares add up to the whole model" + (", less its offsets." if terms.has_offsets else ".")
     panels = _panel("Share of each component", _svg(plots.shares(numbers, shares)), caption)
@@ -79,13 +82,16 @@ def _shares_and_overlap(terms: Terms, most: int) -> str:
         return panels
     first, second, cosine = terms.closest_pair()
     caption = f"Components {first} and {second} overlap most, with a cosine of {cosine:.2f}."
-    if cosine < CANCELLING:
-        caption += " <strong>They largely cancel, so neither can be read alone.</strong>"
+    if terms.excess > CANCELLING:
+        caption += (
+            f" <strong>The weights have {terms.excess:.1f} times the norm of the model, so components "
+            "cancel each other, and none can be read alone.</strong>"
+        )
     return panels + _panel("Overlap between components", _svg(plots.overlap(numbers, cosines)), caption)
 
 
-def _shares_by_mode(by_mode: dict[str, Array], most: int) -> str:
-    figure = _svg(plots.shares_by_mode({mode: shares[:most] for mode, shares in by_mode.items()}))
+def _shares_by_mode(by_mode: dict[str, Array]) -> str:
+    figure = _svg(plots.shares_by_mode({mode: shares[:MOST_PLOTTED] for mode, shares in by_mode.items()}))
     caption = "In each mode the shares add up to the whole model, and the components do not overlap."
     return _panel("Share of each component", figure, caption)
 
@@ -124,16 +130,17 @@ def _loading(loading: Loading, digits: str) -> str:
 
 def _component(component: Component, share: float | None) -> str:
     if component.is_offset:
-        note = "in the data's units"
+        note = "in the data's units, less their mean"
     else:
         note = "" if share is None else f"{share:.1%} of the model, weight {component.weight:.4g}"
-    digits = ".3g" if component.is_offset else ".3f"
+    digits = "+#.3g" if component.is_offset else ".3f"
     loadings = "".join(_loading(loading, digits) for loading in component.loadings)
     heading = f"<h3>{markup(component.name)} <small>{note}</small></h3>"
-    return f'<section>{heading}<div class="row">{loadings}</div></section>'
+    kind = "offsets" if component.is_offset else "component"
+    return f'<section class="{kind}">{heading}<div class="row">{loadings}</div></section>'
 
 
-def _guide(model: Factorization, shown: int, more: bool) -> str:
+def _guide(model: Factorization, shown: int, count: int) -> str:
     guide = "Each mode's vector has length 1; its largest entries are listed."
     if not has_terms(model):
         guide += (
@@ -142,7 +149,7 @@ def _guide(model: Factorization, shown: int, more: bool) -> str:
         )
         if model.objective.offsets:
             guide += " The model's offsets are mixed into them, most of all into the first."
-    return guide + f" Only the first {shown} components are shown." * more
+    return guide + f" Only the first {shown} of {count} components are shown." * (count > shown)
 
 
 def _run(model: Factorization, rank: Any) -> str:
@@ -158,12 +165,12 @@ def _page(
     model: Factorization, rank: Any, title: str, result: Result, shown: list[Component], most: int
 ) -> str:
     known = facts(model, rank)
-    lead = f"{known['Model']}, of {known['Modes']}." + (f" Fit {known['Fit']}." if "Fit" in known else "")
+    lead = f"{known['Model']} · {known['Modes']}" + (f" · fit {known['Fit']}" if "Fit" in known else "")
     if result.terms is None:
-        panels, shares = _shares_by_mode(result.shares_by_mode, most), {}
+        panels, shares = _shares_by_mode(result.shares_by_mode), {}
         count = max(map(len, result.shares_by_mode.values()))
     else:
-        panels = _shares_and_overlap(result.terms, most)
+        panels = _shares_and_overlap(result.terms)
         shares = dict(zip(result.terms.numbers.tolist(), result.terms.shares.tolist(), strict=True))
         count = len(shares)
     if result.explained:
@@ -173,7 +180,7 @@ def _page(
 <title>{markup(title)}</title><style>{_STYLE}</style></head>
 <body><h1>{markup(title)}</h1><p class="lead">{markup(lead)}</p>
 <div class="row">{panels}</div>
-<h2>Components</h2><p>{_guide(model, most, count > most)}</p>
+<h2>Components</h2><p>{_guide(model, most, count)}</p>
 {"".join(_component(component, shares.get(component.number)) for component in shown)}
 <section><div class="row">{_run(model, rank)}</div></section>
 </body></html>

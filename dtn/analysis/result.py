@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     numbers: Array
     shares: Array
     cosines: Array
+    excess: float  # ‖weights‖ / ‖their sum‖, which is 1 if they do not overlap and large if they cancel
     has_offsets: bool
 
     def closest_pair(self) -> tuple[int, int, float]:
@@ -58,9 +59,9 @@ def _terms(model: Factorization) -> Terms:
     numbers = np.array([term for term in range(len(weights)) if term not in offsets])
     inner = inner[np.ix_(numbers, numbers)]
     norms = np.sqrt(np.where(inner.diagonal() > 0, inner.diagonal(), np.inf))
-    return Terms(
-        numbers, inner.sum(axis=1) / (inner.sum() or 1), inner / norms / norms[:, None], bool(offsets)
-    )
+    whole = abs(inner.sum()) or 1.0
+    excess = float(np.sqrt(inner.trace() / whole))
+    return Terms(numbers, inner.sum(axis=1) / whole, inner / norms / norms[:, None], excess, bool(offsets))
 
 
 def _singular_shares(model: Factorization, mode: int) -> Array:
