@@ -35,6 +35,18 @@ def find(held: Array, wanted: Array) -> tuple[Array, Array]:
     return rows, held[rows] == wanted
 
 
+def owned_positions(size: int, group: Group) -> Array:
+    """This process's rows of a core that has one for every position."""
+
+    def owned(span: slice) -> Array:
+        positions = np.arange(span.start, span.stop)
+        return positions[scattered_owners(positions, group.size) == group.process]
+
+    return (
+        np.arange(size) if group.size == 1 else np.concatenate(list(map(owned, threads.spans(size, 1 << 20))))
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Core:
     """`values[k]` is the slice at `positions[k]` of the core's first data mode; other slices are zero.

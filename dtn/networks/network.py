@@ -79,10 +79,19 @@ class Network:
         """The unknowns in one row of a core."""
         return math.prod(self.bond_shape(self.bonds(core)))
 
+    def unknowns(self, shape: Sequence[int]) -> int:
+        """The numbers in all the cores."""
+        cores = range(len(self.terms))
+        return sum(self.width(core) * math.prod(shape[mode] for mode in self.modes(core)) for core in cores)
+
     @cached_property
+    def is_row(self) -> bool:
+        """Whether the cores follow one another with at most two bonds between, as in a train or a ring."""
+        return max(map(len, cuts(self.terms))) <= 2
+
+    @property
     def is_long_row(self) -> bool:
-        """Whether many cores follow one another with at most two bonds between, as in a train or a ring."""
-        return len(self.terms) >= LONG and max(map(len, cuts(self.terms))) <= 2
+        return len(self.terms) >= LONG and self.is_row
 
     @cached_property
     def is_khatri_rao(self) -> bool:
@@ -135,6 +144,19 @@ def named_terms(model: str, order: int) -> tuple[tuple[str, ...], str, str]:
     if model == "tucker":
         return (bonds, *(mode + bond for mode, bond in zip(output, bonds, strict=True))), output, bonds
     return tuple(bonds[n - 1] + output[n] + bonds[n] for n in range(order)), output, bonds
+
+
+def named_network(model: str, shapes: Sequence[Sequence[int]]) -> Network:
+    """The network of a named model whose cores, as they are stored, have these shapes.
+
+    CP may have its core of weights.
+    """
+    terms, output, bonds = named_terms(model, sum(len(shape) > 1 for shape in shapes) - (model == "tucker"))
+    terms, ranks = (*terms, bonds)[: len(shapes)], dict.fromkeys(bonds, 1)
+    for term, shape in zip(terms, shapes, strict=True):
+        own = [letter for letter in term if letter in ranks]
+        ranks.update(zip(own, shape[-len(own) :], strict=True))
+    return Network(terms, output, ranks)
 
 
 def pitf_columns(order: int, rank: int) -> dict[tuple[int, int], slice]:

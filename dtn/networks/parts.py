@@ -14,7 +14,7 @@ from dtn.networks.alignment import own_range
 from dtn.networks.contraction import contract, only, without
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
-from dtn.networks.network import NAMED_MODELS, Network, named_terms
+from dtn.networks.network import Network, named_network
 from dtn.tensors.blocks import Box
 from dtn.tensors.labels import TextLabels
 
@@ -97,16 +97,6 @@ def _stored(term: str, ranks: Mapping[str, int]) -> str:
     return without(term, ranks) + only(term, ranks)
 
 
-def _in_own_letters(model: Factorization) -> Factorization:
-    """A named model with the letters, and so the order of ranks, of one that was made at this order."""
-    terms, output, bonds = named_terms(model.kind, len(model.axes))
-    network = Network((*terms, bonds)[: len(model.cores)], output, dict.fromkeys(bonds, 1))
-    for number, core in enumerate(model.cores):
-        own = network.bonds(number)
-        network.ranks.update(zip(own, core.values.shape[-len(own) :], strict=True))
-    return replace(model, network=network)
-
-
 def summed(model: Factorization, weights: Mapping[int, Array | None]) -> Factorization | Array:
     """The sum over these modes, each under its weights or none. An array, if under two modes are left."""
     network = model.network
@@ -121,7 +111,9 @@ def summed(model: Factorization, weights: Mapping[int, Array | None]) -> Factori
         if core.positions is not None and cores[number].positions is None:
             _absorb(terms, cores, number, model)
     rest = _rebuilt(model, list(terms.values()), output, list(cores.values()))
-    return _in_own_letters(rest) if rest.kind in NAMED_MODELS else rest
+    if rest.kind == "network":
+        return rest
+    return replace(rest, network=named_network(rest.kind, [core.values.shape for core in rest.cores]))
 
 
 def values_in(model: Factorization, box: Box) -> Array:

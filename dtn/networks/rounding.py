@@ -14,12 +14,11 @@ from dtn.arrays import Array
 from dtn.networks import trains
 from dtn.networks.alignment import own_range
 from dtn.networks.contraction import BATCH, Operand, contract, only
-from dtn.networks.core import Core
+from dtn.networks.core import Core, owned_positions
 from dtn.networks.factorization import Factorization
 from dtn.networks.inner import contract_within_memory, modeless, one_mode_a_core
 from dtn.parallel import memory
 from dtn.parallel.group import Group
-from dtn.parallel.routing import scattered_owners
 from dtn.parallel.tall_qr import tall_qr
 from dtn.tensors.checks import length
 
@@ -41,7 +40,7 @@ class OrthonormalTrain:
         """Not collective."""
         train, bases = train.orthonormal(), []
         for basis in train.bases:
-            positions = np.flatnonzero(scattered_owners(np.arange(len(basis)), group.size) == group.process)
+            positions = owned_positions(len(basis), group)
             bases.append(Core(basis[positions], positions))
         return cls(bases, train.cores, [math.sqrt(len(basis)) for basis in train.bases], group)
 
@@ -66,31 +65,37 @@ class OrthonormalTrain:
                 basis, triangle = np.linalg.qr(core.reshape(math.prod(core.shape[:2]), -1))
                 cores.append(basis.reshape(*core.shape[:2], -1))
                 carried = triangle.reshape(-1, *core.shape[2:]), BATCH + bonds
-        return cls(list(bases), cores, [1.0] * len(cores), model.group)
+        return cls(
+            [basis.moved(model.group, None) for basis in bases], cores, [1.0] * len(cores), model.group
+        )
 
     def norm(self) -> float:
         return length(self.cores[-1]) * math.prod(self.lengths)
 
-    def train(self, ranks: Sequence[int] | None, error: float = 0.0) -> tuple[list[Core], float]:
-        """The cores of a train with at most these ranks, or within a relative error; and the error made."""
-        cores, made = trains.rounded(self.cores, ranks, error)
+    def expanded(self, cores: Sequence[Array]) -> list[Core]:
+        """Small cores times the bases."""
         pairs = zip(self.bases, cores, strict=True)
-        return [replace(b, values=np.tensordot(b.values, core, (1, 1))) for b, core in pairs], made
+        return [replace(basis, values=np.tensordot(basis.values, core, (1, 1))) for basis, core in pairs]
 
-    def tucker(self, ranks: Sequence[int] | None, error: float = 0.0) -> tuple[list[Core], float]:
-        """The same for a Tucker model, whose factors are orthonormal."""
+    def decomposed(
+        self, kind: str, ranks: Sequence[int] | None, error: float = 0.0
+    ) -> tuple[list[Core], float]:
+        """The cores of a Tucker model or else a train, and the relative error made.
+
+        They have at most these `ranks`, or the lowest that keep within `error`.
+        """
+        if kind != "tucker":
+            cores, made = trains.rounded(self.cores, ranks, error)
+            return self.expanded(cores), made
         turns, made = trains.mode_bases(self.cores, ranks, error)
-        shape = [turn.shape[1] for turn in turns]
-        what = f"a Tucker core of shape {tuple(shape)}"
-        memory.require(self.group, 24 * math.prod(shape), what, "a train needs far less")
-        halves = [
-            turn.T @ core * size for turn, core, size in zip(turns, self.cores, self.lengths, strict=True)
-        ]
-        factors = [
-            replace(basis, values=basis.values @ (turn / size))
-            for basis, turn, size in zip(self.bases, turns, self.lengths, strict=True)
-        ]
-        return [Core(trains.dense(halves)), *factors], made
+        shape = tuple(turn.shape[1] for turn in turns)
+        with self.group.agreed():
+            cure = "a train needs far less"
+            memory.require(self.group, 48 * math.prod(shape), f"a Tucker core of shape {shape}", cure)
+        parts = list(zip(self.bases, self.cores, turns, self.lengths, strict=True))
+        centre = trains.dense([turn.T @ core * size for _, core, turn, size in parts])
+        factors = [replace(basis, values=basis.values @ (turn / size)) for basis, _, turn, size in parts]
+        return [Core(centre), *factors], made
 
 
 def _split(model: Factorization, mode: int) -> tuple[Core, Operand]:
