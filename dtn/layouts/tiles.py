@@ -30,6 +30,8 @@ def contract_in_tiles(
     """
     term = "".join(large[1][axis] for axis in memory_order(large[0]))
     large = arranged(large, term), term
+    if out is None and large[0].size <= TILE_ENTRIES:
+        return contract([(np.asarray(large[0], np.float64), term), *others], output)
     sizes: dict[str, int] = {}
     for array, letters in [large, *others]:
         sizes.update(zip(letters, array.shape, strict=True))

@@ -15,10 +15,11 @@ from dtn.tensors.blocks import corner_of, shape_of
 
 GRAM_RESOLUTION = 1e-10  # squared singular values below this share of their sum need a QR
 NORM_ROUNDING = 1e-12  # of a squared norm is set aside when a loss is found as a difference of two
-SMALL_ENTRIES = 1 << 20  # up to here, exact vectors cost too little to estimate
-LONG_SIDE, VERY_LONG_SIDE = 640, 4096  # from where iterating beats a Gram matrix: briefly, and to the end
+SMALL_ENTRIES, SHORT_SIDE = 1 << 20, 256  # within both, exact vectors cost too little to estimate
+LONG_SIDE = 4096  # from where iterating to the end beats a Gram matrix
 SAMPLED_LINES = 64  # for each vector; estimated vectors lose about one part in so many more than exact ones
-FIRST_GUESS = 16  # of the rank that an error bound needs
+FEWEST_LINES = 1024
+FIRST_GUESS = 32  # of the rank that an error bound needs
 
 
 class Split(NamedTuple):
@@ -42,7 +43,7 @@ def _iterated(lines: Lines, rank: int, steps: int, seed: int) -> tuple[Array, Ar
 
 def _spectrum(lines: Lines, cut: Cut) -> tuple[Array, Array]:
     """The lines' descending squared singular values, at least as far as the cut, and their vectors."""
-    if cut.rank and lines.width > max(LONG_SIDE if cut.quick else VERY_LONG_SIDE, 8 * (cut.rank + SPARE)):
+    if cut.rank and lines.width > max(SHORT_SIDE if cut.quick else LONG_SIDE, 8 * (cut.rank + SPARE)):
         return _iterated(lines, cut.rank, QUICK_STEPS if cut.quick else MOST_STEPS, cut.seed)
     squares, vectors = gram_spectrum(lines.gram)
     finest = squares[cut.count(squares) - 1] if cut.rank else cut.loss
@@ -54,10 +55,10 @@ def _spectrum(lines: Lines, cut: Cut) -> tuple[Array, Array]:
 
 def _stand_in(lines: Lines, rank: int, seed: int) -> Lines | None:
     """The lines from which to estimate so many vectors, or None if exact ones would cost no more."""
-    count = 1 << math.ceil(math.log2(SAMPLED_LINES * max(rank, FIRST_GUESS)))
+    count = 1 << math.ceil(math.log2(max(FEWEST_LINES, SAMPLED_LINES * rank)))
     if 3 * count <= lines.count:
         return Lines(lines.array.sampled(lines.axes, count, seed), lines.axes, lines.reserved)
-    return lines if lines.width > max(LONG_SIDE, 8 * (rank + SPARE)) else None
+    return lines if lines.width > max(SHORT_SIDE, 8 * (rank + SPARE)) else None
 
 
 def _estimate(lines: Lines, rank: int, total: float, seed: int) -> tuple[Array, Array] | None:
@@ -77,7 +78,7 @@ def _likely_enough(lines: Lines, cut: Cut, total: float) -> Array | None:
         unseen = total - squares.sum()
         needed = cut.count(squares, unseen)
         if unseen <= cut.loss and needed <= guess + SPARE // 2:
-            return vectors[:, : needed + 2 + needed // 8]  # a sample flatters its own vectors
+            return vectors[:, : needed + 1 + needed // 12]  # a sample flatters its own vectors
         # No vector that is still unseen holds more than the last one that was seen.
         fewest = needed + (unseen - cut.loss) / max(squares[-1], NORM_ROUNDING * total) * (unseen > cut.loss)
         guess = max(2 * guess, int(fewest))
@@ -174,7 +175,7 @@ class DenseUnfolding:
 
         A quick cut first tries vectors from a sample, which saves the Gram matrix.
         """
-        if cut.quick and math.prod(self.shape) > SMALL_ENTRIES:
+        if cut.quick and (math.prod(self.shape) > SMALL_ENTRIES or self.lines.width > SHORT_SIDE):
             total = total or self.lines.array.squared_norm()
             if cut.rank:
                 estimated = self._estimated_at_rank(cut, cut.rank, total)
