@@ -22,8 +22,10 @@ def read_like_fit(read: Reader, data: Sequence[Path], model: Factorization, only
     With `only`, the values do not matter, and a table needs the columns of just those modes.
     """
     options = fit_options(model)
+    # Columns of numbers look like coordinate text. They are a table if the fit took such columns by number.
+    fits_modes = None if ".tns" in Path(data[0]).suffixes else options.get("modes")
     with model.group.agreed():
-        table = is_table(data)
+        table = is_table(data, Options.checked({"modes": fits_modes, **read.given}))
     if not table:
         kept: tuple[str, ...] = ("index_base", "transform", *["repeats"] * ("value" not in options))
     else:

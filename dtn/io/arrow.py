@@ -44,7 +44,7 @@ def from_texts(texts: Sequence[str]) -> ArrowArray:
 
 
 def take(array: ArrowArray, rows: Array) -> ArrowArray:
-    return pc.take(array, from_numpy(rows), boundscheck=False)
+    return array.take(from_numpy(rows))
 
 
 def matches(texts: ArrowArray, pattern: str) -> Array:

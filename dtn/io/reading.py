@@ -132,7 +132,7 @@ def _holds_coordinates(paths: Sequence[Path], options: Options) -> bool:
     path = next((path for path in paths if path.stat().st_size), paths[0])
     if sources.is_parquet(path) or any(is_number(mode.split(":")[0]) for mode in options.modes or ()):
         return False
-    if options.value is not None or options.delimiter or options.encoding:
+    if options.value is not None or options.delimiter:
         return False
     if options.modes and re.search(r"\.[ct]sv(\.|$)", path.name.lower()):
         return False
@@ -150,11 +150,11 @@ def _named(x: SparseTensor | DenseTensor, modes: Sequence[str] | None) -> Sparse
     return x
 
 
-def is_table(source: Any) -> bool:
+def is_table(source: Any, options: Options) -> bool:
     """Whether `modes` would choose columns of it. Not collective."""
     if sources.is_frame(source):
         return True
     paths = sources.as_paths(source)
     return not detection.recognises(paths[0]) and not _holds_coordinates(
-        sources.files(local(), paths), Options()
+        sources.files(local(), paths), options
     )

@@ -148,13 +148,11 @@ class Block:
     data: bytes
     number: int  # rises through the files, whichever process reads the block
 
-    def require_utf8(self) -> None:
+    def require_utf8(self, cure: str = _ENCODING_CURE) -> None:
         try:
             self.data.isascii() or self.data.decode()
         except UnicodeDecodeError as error:
-            raise self.file.error(
-                self.offset + error.start, f"this is not UTF-8 text; {_ENCODING_CURE}"
-            ) from None
+            raise self.file.error(self.offset + error.start, f"this is not UTF-8 text; {cure}") from None
 
 
 def _line_start(file: TextFile, offset: int) -> int:

@@ -57,6 +57,7 @@ def short(item):
         ('u,i,v\nann,x,1\n\ufeff"U","i","v"\nbob,y,2\n', NAMED, CLEAN),
         ('"u","i","v"\n"ann","x",1\nNA,"x",5\n"bob","y",2\n"bob","z",NA\n', NAMED, CLEAN),
         ('"u","i"\n"NA",1\n"NA",1\nNA,1\n"a",NA\n', {"modes": "u,i"}, {("NA", "1"): 2}),
+        ('u,i,v\n"\'=a",x,"-1,000.5"\n', NAMED, {("=a", "x"): -1000.5}),
         ("u,i\nJose\u0301,x\nJos\u00e9,x\n", {"modes": "u,i"}, {("Jos\u00e9", "x"): 2}),
         ("u;i;v\nann;x;1,234\nbob;y;0,5\n", NAMED, {("ann", "x"): 1.234, ("bob", "y"): 0.5}),
         ("u\ti\tv\nann\tx\t1.234\nbob\ty\t1.234.567\n", NAMED, {("ann", "x"): 1234, ("bob", "y"): 1234567}),
@@ -123,6 +124,9 @@ def test_a_question_names_the_option_that_settles_it(write, text, options, quest
     [
         ("u,i,v\nann,x,1\ni,u,v\ny,bob,2\n", {}, "line 3: the header comes again, in another order"),
         ("u,i,v\nann,x,1,5\nbob,y,2,5\n", {}, "line 2: expected 3 fields, but found 4"),
+        ("# only a comment", {}, "no column 'u'"),
+        (b"u::i::v\n1::\xff\xfe::3\n", {}, "line 2: this is not UTF-8"),
+        (",,\n" * 1000 + "u,i,v\na,x,1\n", {}, "no row in its first 1,000 lines"),
         ("u,i,v\n", {"encoding": "klingon"}, "unknown encoding"),
         ("u,i,v\n", {"encoding": "hex"}, "unknown encoding"),
         (b"u,i,v\n\x81,x,1\n", {"encoding": "cp1252"}, "t.csv is not cp1252 text"),
@@ -226,6 +230,28 @@ def test_new_data_is_read_as_the_fits_was(tmp_path, capsys, monkeypatch):
     query.write_text("who,when\né,02/25/2024\n")  # a file's own proof comes before the fit's
     (row,) = printed(predict.command, query, encoding="utf-8", modes="who,when")
     assert row["key"] == {"u": "é", "t": "2024-02-25"}
+
+
+def test_columns_of_numbers_stay_a_table_for_new_data(tmp_path):
+    from dtn.cli.data import read_like_fit
+    from dtn.cli.reading import Reader
+
+    (path := tmp_path / "u.data").write_text("196\t242\t3\t881250949\n186\t302\t4\t891717742\n")
+    model = dtn.fit(x := dtn.read(path, **NUMBERED), 1, threads=1, max_sweeps=1).factorization
+    assert by_label(read_like_fit(Reader({}), [path], model)) == by_label(x)
+    dtn.write(x, tmp_path / "x.tns")
+    assert by_label(read_like_fit(Reader({}), [tmp_path / "x.tns"], model)) == by_label(x)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("labels", [["a\nb", 'say "x"', "", "7"], ["plain\n" * 900, "x"], ["\n", ",", "\n,"]])
+def test_large_blocks_are_cut_outside_quotes(write, monkeypatch, labels):
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 9001)  # larger than the tail that is tried first
+    picks = np.random.default_rng(0).integers(len(labels), size=(30_000 // len(max(labels, key=len)), 2))
+    rows = [(labels[u], f"{labels[i]}.") for u, i in picks]
+    csv.writer(text := io.StringIO()).writerows([("u", "i"), *rows])
+    paths = [write("a.csv", text.getvalue()), write("b.csv", "u,i")]
+    assert by_label(dtn.read(paths, modes="u,i")) == Counter(row for row in rows if row[0].strip())
 
 
 @pytest.mark.mpi

@@ -32,7 +32,7 @@ def find(tensor: Path, names: Sequence[str], mode: int, exact: bool = False) -> 
 
 def _lines(block: Block) -> tuple[int, Array, Array]:
     """The block's number, its text without line breaks, and the length of each line."""
-    block.require_utf8()
+    block.require_utf8("save it as UTF-8")
     data = block.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block.data else block.data
     text = np.frombuffer(data, np.uint8)
     breaks = text == ord("\n")

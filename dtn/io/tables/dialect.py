@@ -21,15 +21,15 @@ from dtn.io.text_files import Block, TextFile
 DELIMITERS = ("\t", ";", ",", "|", "::", " ")
 HEADER_ROWS = 100  # among which the header is looked for
 
-_FIRST_LINES = re.compile(rb"(?:#[^\r\n]*+[\r\n]++)*+(?:[^\r\n]*+[\r\n]++){1,1000}")
+_FIRST_LINES = re.compile(rb"(?:#[^\r\n]*+[\r\n]++)*+(?:[^\r\n]*+[\r\n]++){0,1000}")
 _COMMENT = re.compile(rb"#(\s|$)|sep=.$")
-_NUMERIC = r"^\s*([-+.\d]|$)"  # loosely: a number, a date, or nothing
+_NUMERIC = r"(?i)^\s*([-+.\d]|nan$|inf$|$)"  # loosely: a number, a date, or nothing
 
 
 @dataclass(frozen=True)
 class Dialect:
     syntax: Syntax
-    body: int  # the offset of the first row of data
+    body: int  # the offset from which the rows are data
     width: int  # of a row of data
     header: list[str] | None
     quoted_header: bool
@@ -133,7 +133,11 @@ class _Reading:
 
     def ends_in_numbers(self) -> bool:
         last = self.columns[-1]
-        return last is not None and arrow.matches(self.column(last).texts, _NUMERIC).mean() > 0.5
+        numbers = 0 if last is None else arrow.matches(self.column(last).texts, _NUMERIC).sum()
+        return bool(2 * numbers > len(self.fitting))
+
+    def error(self, file: TextFile, row: int, cause: str) -> InputError:
+        return file.error(file.body + int(self.rows.offsets[row]), cause)
 
     def quoted_cells(self) -> int:
         return int(self.rows.cells_of(self.fitting).quoted.sum())
@@ -199,9 +203,9 @@ def _may_be_header(reading: _Reading, trusting: bool) -> bool:
     return not alike
 
 
-def settle(file: TextFile, wanted: Sequence[str | None], options: Options) -> Dialect | None:
-    """The dialect in which the file has the wanted columns, as `choose` takes them. None if it is empty."""
-    head = file.head[file.body :] + b"\n"
+def _first_lines(file: TextFile) -> tuple[bytes, bool]:
+    """Whole lines, and whether they are all that the file holds."""
+    head = file.head
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{file.path} is a workbook or an archive; save the table as CSV or Parquet")
     if b"\0" in head[:100]:
@@ -209,59 +213,70 @@ def settle(file: TextFile, wanted: Sequence[str | None], options: Options) -> Di
             f"{file.path} is not UTF-8 text, as it holds zero bytes, nor a format that dtn reads; "
             "if it is text, name its encoding, as in --encoding utf-16-le"
         )
-    head = found[0] if (found := _FIRST_LINES.match(head)) else head
+    found = _FIRST_LINES.match(head + b"\n", file.body)
+    assert found  # it may be empty
+    with file.open() as stream:
+        return found[0], len(stream.read(found.end() + 1)) <= found.end()
+
+
+def _chosen(file: TextFile, reading: _Reading, wanted: Sequence[str | None], options: Options) -> list[int]:
+    if reading.header is not None:
+        row = reading.first - 1
+        Block(file, file.body + int(reading.rows.offsets[row]), reading.rows.typed(row), 0).require_utf8()
+        return choose(wanted, reading.header, str(file.path))
+    if not reading.numbered or wanted[0] is None:
+        raise InputError(
+            f"without a header, --modes must give columns of {file.path} by number, 1 to {reading.width}"
+        )
+    if options.or_usual("header") is None and _may_be_header(reading, trusting=options.usual is not None):
+        cause = "this looks like a header; name the columns, or give --header or --no-header"
+        raise reading.error(file, reading.first, cause)
+    return [int(str(name)) - 1 for name in wanted]
+
+
+def _question_stray_quotes(file: TextFile, reading: _Reading, columns: Sequence[Cells]) -> None:
+    """A stray quote hints that the file quotes nothing, which matters only if some cell seems quoted."""
+    stray = np.any([column.stray & ~arrow.matches(column.texts, r"[\r\n]") for column in columns], axis=0)
+    if stray.any() and any(column.quoted.any() for column in columns):
+        cause = "a quote closes inside a cell here, but other cells are quoted; give --quotes or --no-quotes"
+        raise reading.error(file, reading.fitting[stray.argmax()], cause)
+
+
+def _quotes_its_texts(column: Cells, quoted_header: bool) -> bool:
+    needs_none = arrow.matches(column.texts, _NUMERIC) | arrow.among(column.texts, ["NA"])
+    return bool((quoted_header or column.quoted.any()) and (column.quoted | needs_none).all())
+
+
+def settle(file: TextFile, wanted: Sequence[str | None], options: Options) -> Dialect | None:
+    """The dialect in which the file has the wanted columns, as `choose` takes them. None if it is empty."""
+    head, is_whole = _first_lines(file)
     possible = [options.delimiter] if options.delimiter else [*DELIMITERS, options.or_usual("delimiter")]
     delimiters = [mark for mark in dict.fromkeys(possible) if mark and mark.encode() in head]
     names = [name for name in wanted if name is not None]
     readings = [_reading(head, mark, names, options) for mark in delimiters or [options.delimiter or ","]]
     reading = _survivor(file, readings, options)
-    rows, header = reading.rows, reading.header
-
-    def error(row: int, cause: str) -> InputError:
-        return file.error(file.body + int(rows.offsets[row]), cause)
-
-    if header is None and reading.first == len(rows):
+    rows, first = reading.rows, reading.first
+    if reading.header is None and first == len(rows):
         if reading.syntax.row_ends(head, False)[1]:
             raise file.error(file.body, "a quote opens here and never closes; --no-quotes keeps it as text")
+        if not is_whole:
+            raise InputError(f"{file.path} has no row in its first 1,000 lines, or its first MiB")
         return None
-    if header is None:
-        if not reading.numbered or wanted[0] is None:
-            raise InputError(
-                f"without a header, --modes must give columns of {file.path} by number, 1 to {reading.width}"
-            )
-        if options.or_usual("header") is None and _may_be_header(reading, options.usual is not None):
-            raise error(
-                reading.first, "this looks like a header; name the columns, or give --header or --no-header"
-            )
-        chosen, body = [int(name) - 1 for name in names], rows.offsets[reading.first]
-    else:
-        row = reading.first - 1
-        Block(file, file.body + int(rows.offsets[row]), rows.typed(row), 0).require_utf8()
-        chosen, body = choose(wanted, header, str(file.path)), rows.stops[row] + 1
 
+    chosen = _chosen(file, reading, wanted, options)
     columns = [reading.column(k) for k in chosen]
-    stray = np.any([column.stray & ~arrow.matches(column.texts, r"[\r\n]") for column in columns], axis=0)
-    if options.or_usual("quotes") is None and stray.any() and any(column.quoted.any() for column in columns):
-        raise error(
-            reading.fitting[stray.argmax()],
-            "a quote closes inside a cell here, but other cells are quoted; give --quotes or --no-quotes",
-        )
-    quoted_header = header is not None and rows.typed(reading.first - 1).endswith(b'"')
-    bare_na = [
-        bool(quoted_header or column.quoted.any())
-        and bool((column.quoted | arrow.matches(column.texts, _NUMERIC + "|^NA$")).all())
-        for column in columns
-    ]
-    guarded = not any((column.quoted & formulas.would_run(column.texts)).any() for column in columns)
-    start = file.body + int(body)
+    if options.or_usual("quotes") is None:
+        _question_stray_quotes(file, reading, columns)
+    keys = columns[:-1] if options.value else columns
+    quoted_header = reading.header is not None and rows.typed(first - 1).endswith(b'"')
     return Dialect(
-        reading.syntax,
-        start,
-        reading.width,
-        header,
-        quoted_header,
-        chosen,
-        reading.row_names,
-        bare_na,
-        guarded,
+        syntax=reading.syntax,
+        body=file.body + int(rows.stops[first - 1] if reading.header else rows.offsets[first]),
+        width=reading.width,
+        header=reading.header,
+        quoted_header=quoted_header,
+        chosen=chosen,
+        row_names=reading.row_names,
+        bare_na=[_quotes_its_texts(column, quoted_header) for column in columns],
+        guarded=not any((column.quoted & formulas.would_run(column.texts)).any() for column in keys),
     )

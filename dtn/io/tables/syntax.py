@@ -16,7 +16,6 @@ from dtn.io.arrow import ArrowArray
 from dtn.tensors.labels import text_array
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
-_NOT_IN_UTF8 = 0xFF
 
 
 def _runs(mask: Array) -> tuple[Array, Array]:
@@ -57,8 +56,8 @@ class Syntax:
         """Whether each byte is the last one of a delimiter."""
         mark = self.delimiter.encode()
         if len(mark) > 1:
-            marked = data.replace(mark, bytes(len(mark) - 1) + bytes([_NOT_IN_UTF8]))
-            return np.frombuffer(marked, np.uint8) == _NOT_IN_UTF8
+            marked = data.replace(b"\0", b"\n").replace(mark, b"\0".rjust(len(mark)))
+            return np.frombuffer(marked, np.uint8) == 0
         found = np.frombuffer(data, np.uint8) == mark[0]
         if mark == b" ":
             starts, stops = _runs(found)
