@@ -64,11 +64,20 @@ class Run(NamedTuple):
 
 
 class Request:
-    def __init__(self, wait=lambda: None):
-        self.Wait = wait
+    """An exchange starts only when it is waited for, so it overlaps with nothing."""
+
+    def __init__(self, wait=lambda: None, comm=None, exchange=None):
+        self.Wait, self.comm, self.exchange = wait, comm, exchange
 
     def Test(self):
         return True
+
+    @staticmethod
+    def Waitall(requests):
+        if exchanges := [request.exchange for request in requests if request.exchange]:
+            requests[0].comm.exchanges(*exchanges)
+        for request in requests:
+            request.Wait()
 
 
 class Comm:
@@ -85,6 +94,9 @@ class Comm:
     def Ibarrier(self):
         self.Barrier()
         return Request()
+
+    def Ialltoallv(self, outgoing, incoming):
+        return Request(comm=self, exchange=(outgoing, incoming))
 
     def Free(self):
         pass
@@ -109,7 +121,7 @@ class Comm:
         self._post(lambda: data, to)
         self._collect(to)
 
-    def recv(self, source):
+    def recv(self, _, source):
         data = self._collect(source)
         self._post(bytes, source)  # which releases the sender
         return pickle.loads(data)
@@ -186,6 +198,12 @@ class Collectives:
         extra = max(0, counts.sum(axis=1).max() - counts.sum(axis=0).max()) / self.cluster.bandwidth
         self.cluster.clocks[self.members] += extra
         self.cluster.network[self.members] += extra
+
+    def exchanges(self, calls):
+        """Each is charged in full, though together they make one blocking call."""
+        for exchange in zip(*calls, strict=True):
+            self.Alltoallv(exchange)
+        self.cluster.calls[self.members] -= len(calls[0]) - 1
 
     def Bcast(self, calls):
         source = calls[calls[0][1]][0]

@@ -96,7 +96,7 @@ def sample_rows(
                 f"the design matrix of core {core} is zero or has no data mode, so no row can be drawn"
             )
         rng = np.random.default_rng([seed, group.process])
-        indices, probabilities = SAMPLERS[sampler](design, len(group.share(samples)), rng)
+        indices, probabilities, _ = SAMPLERS[sampler](design, len(group.share(samples)), rng)
     columns: dict[int, Array] = {}
     for mode, column in zip(design.modes, group.concatenate(indices).T, strict=True):
         sizes = [model.shape[m] for m in groups[mode]]

@@ -45,6 +45,8 @@ def _source(x: Tensor, options: Options) -> Source:
     if source.readable and not source.norm:
         which = "unknown or zero" if options.missing else "zero"
         raise InputError(f"every entry of the tensor is {which}, so there is nothing to fit")
+    if options.objective.moves_rows:
+        source.own_touched_rows()
     return source
 
 
@@ -59,18 +61,25 @@ def _run_start(
     plan: Plan, source: Source, given: Factorization | None, number: int, meter: Meter, deadline: float | None
 ) -> Outcome:
     """Run start `number`, counted from 0."""
-    options, blank, seed = plan.options, plan.blank(), plan.options.seed + number * SEED_STRIDE
+    options, blank, seed = (
+        plan.options,
+        source.adopted(plan.blank()),
+        plan.options.seed + number * SEED_STRIDE,
+    )
     checkpoint = Checkpoint(plan.x, options, meter, number)
     with meter.phase("prepare"):
         parts = parts_for(source, options, plan.family, plan.roles, seed, meter)
         schedule = Finished() if direct.is_final(options) else parts.objective.schedule(blank.network)
-        parts.sketcher.arrange(schedule.always_samples)
+        source.arrange()
     with meter.phase("start"):
         state = checkpoint.restored(blank, schedule)
-        if state is None and given is not None:
+        if state is not None:
+            state.model = source.adopted(state.model)
+            state.best = state.best and source.adopted(state.best)
+        elif given is not None:
             adds_rows = bool(options.max_sweeps) and not isinstance(schedule, Finished)
             state = State(continued_start(given, parts.objective, adds_rows), schedule)
-        elif state is None:
+        else:
             sampled = schedule.always_samples and options.parts.samples_factors
             state = State(
                 fresh_start(parts.objective, blank, start_name(parts.objective, number), seed, sampled),

@@ -60,8 +60,6 @@ def _keep(state: State, fit: float | None) -> None:
 def sweep(parts: Parts, state: State, stage: Stage, tol: float) -> bool:
     """Solve for each free core once, and tell the schedule. Returns whether the fit has converged."""
     source, meter, group = parts.objective.source, parts.meter, state.model.group
-    with meter.phase("prepare"):
-        parts.sketcher.arrange(sampled=stage.samples is not None)
     bytes_before, work_before = meter.bytes["sweeps"], source.work
     with meter.phase("sweeps"):
         last = _solve_all(parts, state, stage)

@@ -71,7 +71,7 @@ class Plan:
         signed = [core for core in roles.free if core not in roles.nonnegative]
         components = self.rank if family.has_components and not options.fixed else 0  # offsets stay last
         model = family.public_form(model, options.dtype or "float64", signed, components)
-        return replace(model, objective=self.fitted_objective(schedule))
+        return replace(model.released(), objective=self.fitted_objective(schedule))
 
 
 def _renamed(model: Factorization, network: Network, kind: str) -> Factorization:

@@ -15,7 +15,7 @@ from dtn.fitting.parts import State, parts_for
 from dtn.fitting.roles import roles_for
 from dtn.fitting.stage import Penalty
 from dtn.fitting.starts import given
-from dtn.layouts.copies import distinct
+from dtn.layouts.numbering import distinct
 from dtn.networks import scales
 from dtn.networks.alignment import is_unlabelled, matching_modes, translate
 from dtn.networks.core import Core

@@ -13,7 +13,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_copy
 from dtn.kernels.residuals import add_squares, add_values
-from dtn.layouts.copies import distinct, renumbered
+from dtn.layouts.numbering import distinct
 from dtn.layouts.products import panels
 from dtn.networks.contraction import contract
 from dtn.networks.core import Core
@@ -55,7 +55,7 @@ class SparseResiduals(Residuals):
             is_whole = network.modes(core)[0] != mode  # only a core's first mode is split by rows
             has_few_gaps = x.group.size == 1 and size <= 2 * len(model.cores[core].values)
             self.touched.append(np.arange(size) if is_whole or has_few_gaps else distinct(column))
-            self.ids.append(renumbered(column, self.touched[-1], 0))
+            self.ids.append(Numbering(self.touched[-1]).ids(column, np.uint32))
         cores = [
             _rows_at(core, self.touched[network.modes(number)[0]], model) if network.modes(number) else core
             for number, core in enumerate(model.cores)

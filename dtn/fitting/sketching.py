@@ -40,12 +40,6 @@ class Sketcher:
     held: Masks  # columns that are not solved for, and so have no leverage
     seed: int
 
-    def arrange(self, sampled: bool) -> None:
-        """On one machine, `auto` samples in the exact layout: two reshuffles cost more than they save."""
-        group = self.source.group
-        stays = self.method.adaptive and self.source.readable and group.neighbours == group.size
-        self.source.arrange(sampled=sampled and self.method.samples_factors and not stays)
-
     def _count(self, design: Design, has_mode: bool, samples: int) -> int:
         """The rows to draw for one solve; 0 if it is exact."""
         if not design.modes:

@@ -13,13 +13,19 @@ from dtn.kernels.jit import kernel
 from dtn.parallel.routing import mix
 
 _mix = register_jitable(inline="always")(mix)
-GOLDEN = 0.6180339887498949  # its multiples fill [0, 1) evenly
+ABSENT = np.uint32(2**32 - 1)  # in place of an id
 
 
 @kernel
 def tally(keys: Array, counts: Array) -> None:
     for n in range(len(keys)):
         counts[keys[n]] += 1
+
+
+@kernel
+def flag(keys: Array, seen: Array) -> None:
+    for n in range(len(keys)):
+        seen[keys[n]] = True
 
 
 @kernel
@@ -56,20 +62,34 @@ def encode(bits: Array, slots: Array, table: Array, codes: Array) -> int:
     return used
 
 
-@kernel
-def bucket(positions: Array, cells: Array, buckets: int, out: Array) -> None:
-    """Refine each nonzero's cell by which of `buckets` ranges its scrambled position is in."""
-    for n in range(len(positions)):
-        hashed = _mix(np.uint64(positions[n]), np.uint64(0)) >> np.uint64(32)
-        out[n] = cells[n] * buckets + np.int64(hashed * np.uint64(buckets) >> np.uint64(32))
+@register_jitable(inline="always")
+def _slot(position: Any, positions: Array, slots: Array) -> Any:
+    """Where a position's id is in the hash table `slots`, or where it would go."""
+    mask = np.uint64(len(slots) - 1)
+    slot = (np.uint64(position) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(30)) & mask
+    while slots[slot] != ABSENT and positions[slots[slot]] != position:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
 
 
 @kernel
-def deal(keys: Array, lows: Array, widths: Array, out: Array) -> None:
-    """Spread the nonzeros of key k evenly over the whole numbers that [low, low + width) covers."""
-    for n in range(len(keys)):
-        turn = n * GOLDEN
-        out[n] = int(lows[keys[n]] + widths[keys[n]] * (turn - np.floor(turn)))
+def fill_slots(positions: Array, slots: Array) -> None:
+    """`slots` starts as ABSENT. Its length is a power of two above the number of positions."""
+    for k in range(len(positions)):
+        slots[_slot(positions[k], positions, slots)] = k
+
+
+@kernel
+def find_in_slots(positions: Array, slots: Array, wanted: Array, ids: Array) -> None:
+    for n in range(len(wanted)):
+        ids[n] = slots[_slot(wanted[n], positions, slots)]
+
+
+@kernel
+def find_in_range(first: int, count: int, wanted: Array, ids: Array) -> None:
+    for n in range(len(wanted)):
+        place = np.int64(wanted[n]) - first
+        ids[n] = np.uint32(place) if (place >= 0) & (place < count) else ABSENT
 
 
 @kernel

@@ -44,6 +44,27 @@ def draw_by_column(matrix: Array, sums: Array, columns: Array, targets: Array, d
 
 
 @kernel
+def distinct_rows(
+    rows: Array, asked: Array, latest: Array, slots: Array, distinct: Array, counts: Array
+) -> None:
+    """List each process's `counts[p]` distinct rows, among the `asked[p]` consecutive ones that it drew.
+
+    Draw t is then number `slots[t]` of its process's list. `latest` has a -1 for every row.
+    """
+    start, listed = 0, 0
+    for process in range(len(asked)):
+        first = listed
+        for t in range(start, start + asked[process]):
+            row = rows[t]
+            fresh = latest[row] < first
+            place = listed if fresh else latest[row]
+            latest[row], distinct[place], slots[t] = place, row, place - first
+            listed += fresh
+        start += asked[process]
+        counts[process] = listed - first
+
+
+@kernel
 def multiply_rows(matrix: Array, rows: Array, first: bool, out: Array) -> None:
     """Multiply the chosen rows into `out`, or, for the first factor, copy them."""
     for t in range(len(rows)):

@@ -8,7 +8,7 @@ from dtn.kernels.jit import kernel
 
 @kernel
 def _move(matrix: Array, sources: Array, out: Array, targets: Array, add: bool) -> None:
-    width = min(matrix.shape[1], out.shape[1])
+    width = np.uint64(min(matrix.shape[1], out.shape[1]))
     for k in range(len(sources)):
         source, target = np.uint64(sources[k]), np.uint64(targets[k])
         if add:

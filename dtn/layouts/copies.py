@@ -16,8 +16,9 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.kernels import columns as kernels
 from dtn.kernels.fibers import skip_below
-from dtn.networks.core import find
+from dtn.layouts.numbering import Numbering, tallied
 from dtn.parallel import threads
+from dtn.tensors.ordering import ascends
 
 # From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
 LARGE = 1 << 21
@@ -26,39 +27,13 @@ LONG_FIBER = 4  # nonzeros, on average, that repay a branch for each fiber
 
 def run_starts(keys: Array, count: int) -> Array:
     """Where each key's run starts once the keys are sorted, and then their number."""
-    counts = np.zeros(count, np.int64)
-    kernels.tally(keys, counts)
-    return np.cumulative_sum(counts, include_initial=True).astype(np.uint64)
+    return np.cumulative_sum(tallied(keys, count), include_initial=True).astype(np.uint64)
 
 
 def scattered(keys: Array, starts: Array, column: Array) -> Array:
     out = np.empty_like(column)
     kernels.scatter(keys, starts[:-1].copy(), column, out)
     return out
-
-
-def distinct(column: Array) -> Array:
-    """The ascending int64 positions that occur."""
-    size = int(column.max(initial=0)) + 1
-    if size > 4 * len(column) + 1024:
-        return np.unique(column).astype(np.int64)
-    counts = np.zeros(size, np.int64)
-    kernels.tally(column, counts)
-    return np.flatnonzero(counts)
-
-
-def renumbered(column: Array, touched: Array, nnz: int) -> Array:
-    """Each position's place in `touched`. It is the column itself if no slice is empty."""
-    size = int(touched[-1]) + 1 if len(touched) else 0
-    kind = np.uint16 if len(touched) <= 1 << 16 and nnz >= 16 * LARGE else np.uint32
-    if size == len(touched):
-        return column.astype(kind, copy=False)
-    if size > 4 * len(column) + 1024:
-        return np.searchsorted(touched, column).astype(kind)
-    table, ids = np.zeros(size, kind), np.empty(len(column), kind)
-    table[touched] = np.arange(len(touched))
-    kernels.recode(column, table, ids)
-    return ids
 
 
 def encoded(values: Array, nnz: int) -> tuple[Array, Array]:
@@ -87,15 +62,19 @@ class Fibers(NamedTuple):
 class Copy:
     """Root id i has the nonzeros from `starts[i]` to `starts[i + 1]`; `ids` holds their other modes.
 
-    An id is a place in `touched[mode]`, the ascending positions that these nonzeros use.
+    An id is a place in `touched[mode]`, the positions that these nonzeros use.
     """
 
     modes: list[int]
-    touched: Sequence[Array]
+    numberings: Sequence[Numbering]
     starts: Array
     ids: tuple[Array, ...]
     values: Array
     table: Array
+
+    @property
+    def touched(self) -> list[Array]:
+        return [numbering.positions for numbering in self.numberings]
 
     def decoded(self, at: slice | Array) -> Array:
         return self.table[self.values[at]] if len(self.table) else self.values[at]
@@ -129,11 +108,17 @@ class Copy:
 
     def locate(self, indices: Array) -> tuple[Array, Array, Array]:
         """For positions in the first modes: (the rows of `indices` with nonzeros, lows, highs)."""
-        searches = [
-            find(self.touched[mode], column) for mode, column in zip(self.modes, indices.T, strict=False)
-        ]
-        found = np.flatnonzero(np.all([present for _, present in searches], axis=0))
-        roots, *keys = (ids[found] for ids, _ in searches)
+        modes, ids = self.modes[: indices.shape[1]], dict[int, Array]()
+        found = None
+        # The mode with the fewest rows here rules out the most, so it goes first.
+        for mode in sorted(modes, key=lambda mode: len(self.numberings[mode].positions)):
+            column = indices[:, modes.index(mode)]
+            ids[mode] = self.numberings[mode].find(column if found is None else column.take(found))
+            present = np.flatnonzero(ids[mode] != kernels.ABSENT)
+            found = present if found is None else found.take(present)
+            ids = {mode: each.take(present) for mode, each in ids.items()}
+        assert found is not None
+        roots, *keys = (ids[mode].astype(np.int64) for mode in modes)
         lows, highs = self.starts[roots].astype(np.int64), self.starts[roots + 1].astype(np.int64)
 
         def search(span: slice) -> None:
@@ -156,26 +141,19 @@ def narrow(ids: Array, least: Array, most: Array, lows: Array, highs: Array) -> 
     highs[:], highs[far] = ends, rest
 
 
-def _is_sorted(columns: Sequence[Array]) -> bool:
-    def check(span: slice) -> bool:
-        later = slice(span.start + 1, span.stop + 1)
-        ordered = columns[-1][span] < columns[-1][later]
-        for column in columns[-2::-1]:
-            ordered = (column[span] < column[later]) | ((column[span] == column[later]) & ordered)
-        return bool(ordered.all())
-
-    return all(map(check, threads.spans(max(0, len(columns[0]) - 1), 1 << 17)))
-
-
-def sorted_copies(columns: list[Array], values: Array, touched: Sequence[Array], nnz: int) -> Iterator[Copy]:
+def sorted_copies(
+    columns: list[Array], values: Array, numberings: Sequence[Numbering], nnz: int
+) -> Iterator[Copy]:
     """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory."""
-    order, (values, table) = len(columns), encoded(values, nnz)
-    ids = threads.each(lambda mode: renumbered(columns[mode], touched[mode], nnz), range(order))
+    order, sizes = len(columns), [len(numbering.positions) for numbering in numberings]
+    values, table = encoded(values, nnz)
+    kinds = [np.uint16 if size <= 1 << 16 and nnz >= 16 * LARGE else np.uint32 for size in sizes]
+    ids = threads.each(lambda mode: numberings[mode].ids(columns[mode], kinds[mode]), range(order))
     columns.clear()
 
     def sort_by(root: int) -> Array:
         nonlocal values
-        starts, others = run_starts(ids[root], len(touched[root])), [m for m in range(order) if m != root]
+        starts, others = run_starts(ids[root], sizes[root]), [m for m in range(order) if m != root]
         values, *moved = threads.each(
             lambda a: scattered(ids[root], starts, a), [values, *(ids[m] for m in others)]
         )
@@ -183,14 +161,14 @@ def sorted_copies(columns: list[Array], values: Array, touched: Sequence[Array],
             ids[mode] = column
         return starts
 
-    in_order = _is_sorted(ids)
+    in_order = ascends(ids)
     # Unsorted input needs N - 1 sorts before the first copy is right.
     roots = [*([] if in_order else range(order - 1, 0, -1)), 0, *range(order - 1, 0, -1)]
     for step, root in enumerate(roots):
-        starts = run_starts(ids[0], len(touched[0])) if in_order and not step else sort_by(root)
+        starts = run_starts(ids[0], sizes[0]) if in_order and not step else sort_by(root)
         if step >= len(roots) - order:
             modes = [(root + k) % order for k in range(order)]
-            yield Copy(modes, touched, starts, tuple(ids[mode] for mode in modes[1:]), values, table)
+            yield Copy(modes, numberings, starts, tuple(ids[mode] for mode in modes[1:]), values, table)
         if (step or not in_order) and step < len(roots) - 1:
             kind = ids[root].dtype
             ids[root] = np.zeros(0, kind)  # freed before its replacement is made

@@ -10,7 +10,8 @@ from dtn.arrays import Array, padded_copy
 from dtn.errors import InputError
 from dtn.layouts.halo import Halo
 from dtn.layouts.on_demand import FullSource
-from dtn.layouts.source import SharedSample, cut_bonds, kept_cores
+from dtn.layouts.shared_sample import SharedSample
+from dtn.layouts.source import cut_bonds, kept_cores
 from dtn.layouts.tiles import contract_in_tiles
 from dtn.networks.contraction import Operand, only
 from dtn.networks.core import Core
@@ -158,12 +159,12 @@ class DenseSource(FullSource):
             return super().fibers(mode, indices, positions)
         return self._read(self.groups[mode][0], self.coords(np.insert(indices, mode, 0, axis=1)))
 
-    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
+    def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
         others = [m for m in range(len(self.shape)) if m not in self.groups[mode]]
-        sample, halo = SharedSample(self.group, indices, rows), self.halos[mode]
+        halo = self.halos[mode]
         inside = np.flatnonzero(self._inside(self.coords(np.insert(sample.indices, mode, 0, axis=1)), others))
         partial = self.fiber_sums(mode, sample.indices[inside], sample.rows(inside), halo.touched)
-        return self.positions[mode], halo.reduce(partial, rows.shape[1])
+        return self.positions[mode], halo.reduce(partial, sample.mine.shape[1])
 
     def entries(self, indices: Array) -> Array:
         coords, values = self.coords(indices), np.zeros(len(indices))

@@ -61,9 +61,9 @@ class KnownSource(SparseSource):
         part.positions = self.positions
         return part
 
-    def arrange(self, sampled: bool) -> None:
+    def arrange(self) -> None:
         for part in self.parts:
-            part.arrange(sampled=False)
+            part.arrange()
 
     def rooted(self, mode: int) -> tuple[Copy, list[Halo]]:
         """The entries to fit: a start that projects the tensor needs no third arrangement."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
-from dtn.layouts.source import Probe, SharedSample, Source
+from dtn.layouts.shared_sample import SharedSample
+from dtn.layouts.source import Probe, Source
 from dtn.networks.contraction import product
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
 from dtn.parallel import threads
@@ -90,8 +91,8 @@ class FunctionSource(FullSource):
     def values_at(self, coords: Array) -> Array:
         return self.x.values_at(coords)
 
-    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
-        sample, positions = SharedSample(self.group, indices, rows), self.positions[mode]
+    def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
+        positions = self.positions[mode]
         return positions, self.fiber_sums(
             mode, sample.indices, sample.rows(np.arange(len(sample.indices))), positions
         )

@@ -1,51 +1,119 @@
-"""Which process gets which nonzero."""
+"""Which process gets which nonzero. Every process makes every call.
 
-from collections.abc import Sequence
+A row that several processes touch must travel in every sweep. No placement is best for all tensors, so a
+few are counted. Each gives all processes the same number of nonzeros, and divides a slice if it must.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.kernels import columns as kernels
+from dtn.kernels import placing
+from dtn.layouts.clusters import clusters
 from dtn.layouts.copies import run_starts, scattered
+from dtn.layouts.numbering import Numbering, tallied
 from dtn.parallel.group import Group
+from dtn.parallel.routing import part_of, scramble
 from dtn.tensors.dense import process_grid
 
-BUCKETS = 1024  # for each process, over the scrambled positions of a mode
-HEAVY = 1 / 16  # of a process's fair share: a slice with more nonzeros is shared by all
+UNEVEN = 1.03  # a process may hold so many times its share before the others take some
+WORTH_MOVING = 0.95  # of the rows that the best placement so far touches
+LOCAL = 1 / 3  # of the rows that a grid shares: a placement below this ends the search
+COUNTED = 1 << 14  # nonzeros for each process, from which a search can repay its calls
 
 
-def _buckets(group: Group, column: Array, cells: Array, count: int, buckets: int) -> tuple[Array, Array]:
-    keys, counts = np.empty(len(column), np.uint32), np.zeros(count * buckets, np.int64)
-    kernels.bucket(column, cells, buckets, keys)
-    kernels.tally(keys, counts)
-    return keys, group.sum(counts)
+def _bucket_count(group: Group) -> int:
+    return min(1024 * group.size, max(1 << 16, 32 * group.size))
 
 
-def on_grid(group: Group, columns: Sequence[Array], sizes: Sequence[int]) -> Array:
-    """Cells of a process grid with equal counts. Each cut is made anew within each cell so far.
+def _divide(group: Group, cells: Array, count: int, parts: int, ids: Array, buckets: Array) -> None:
+    """Cut each of `count` cells into equal parts, in place, in the order of `buckets[ids]`."""
+    width = _bucket_count(group) // count
+    placing.refine(ids, buckets.astype(np.uint32), width, cells)
+    counts = group.sum(tallied(cells, count * width)).reshape(count, width)
+    widths = counts * (parts * (1 - 1e-12) / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    firsts = parts * np.arange(count)[:, None]
+    lows = (np.cumsum(widths, axis=1) - widths + firsts).clip(firsts)
+    placing.deal(cells, lows.ravel(), widths.ravel())
 
-    A bucket that a cut falls in is divided, so a heavy slice is spread over as many cells as it needs.
-    """
+
+def _in_order_of(group: Group, ids: Array, buckets: Array) -> Array:
+    cells = np.zeros(len(ids), np.uint32)
+    _divide(group, cells, 1, group.size, ids, buckets)
+    return cells
+
+
+def as_held(group: Group, count: int) -> Array:
+    """The nonzeros stay where they are, or are passed to neighbours until the counts are even."""
+    counts = group.counts(count)
+    if counts.max() <= UNEVEN * counts.mean():
+        return np.full(count, group.process, np.uint32)
+    bounds = counts.sum() * np.arange(group.size + 1) // group.size - counts[: group.process].sum()
+    return np.repeat(np.arange(group.size, dtype=np.uint32), np.diff(bounds.clip(0, count)))
+
+
+def on_grid(group: Group, columns: Sequence[Array], touched: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """Cells of a process grid over scrambled positions. Each cut is made anew within each cell so far."""
     cells, count = np.zeros(len(columns[0]), np.uint32), 1
-    for column, parts in zip(columns, process_grid(sizes, group.size), strict=True):
+    for column, rows, parts in zip(columns, touched, process_grid(sizes, group.size), strict=True):
         if parts > 1:
-            keys, counts = _buckets(group, column, cells, count, BUCKETS * parts)
-            counts = counts.reshape(count, -1)
-            widths = counts * (parts * (1 - 1e-12) / np.maximum(counts.sum(axis=1, keepdims=True), 1))
-            lows = np.cumsum(widths, axis=1) - widths + parts * np.arange(count)[:, None]
-            kernels.deal(keys, lows.clip(parts * np.arange(count)[:, None]).ravel(), widths.ravel(), cells)
+            buckets = part_of(scramble(rows), _bucket_count(group) // count)
+            _divide(group, cells, count, parts, Numbering(rows).ids(column, np.uint32), buckets)
             count *= parts
     return cells
 
 
-def with_owners(group: Group, column: Array) -> Array:
-    """The owner of each nonzero's row, but the rows in a heavy bucket are shared by all processes."""
-    cells = np.zeros(len(column), np.uint32)
-    keys, counts = _buckets(group, column, cells, 1, BUCKETS * group.size)
-    heavy = counts > HEAVY * counts.sum() / group.size
-    lows = np.where(heavy, 0.0, np.arange(len(counts)) // BUCKETS)
-    kernels.deal(keys, lows, np.where(heavy, float(group.size), 0.0), cells)
-    return cells
+def in_ranges(group: Group, column: Array, touched: Array, nnz: int) -> Array:
+    """Consecutive slices of one mode."""
+    step = 1 + nnz // (_bucket_count(group) // 2)
+    edges = np.sort(group.concatenate(column[step * group.process // group.size :: step]))
+    buckets = np.searchsorted(edges, touched).clip(max=_bucket_count(group) - 1)
+    return _in_order_of(group, Numbering(touched).ids(column, np.uint32), buckets)
+
+
+def in_clusters(group: Group, columns: Sequence[Array], touched: Sequence[Array]) -> Array:
+    """Nonzeros that share light rows stay together."""
+    lightest, names = clusters(group, columns, touched)
+    return _in_order_of(group, lightest, part_of(scramble(names, 1), _bucket_count(group)))
+
+
+def _estimates(registers: Array) -> Array:
+    """How many distinct keys each row of HyperLogLog registers has seen (Flajolet and others, 2007)."""
+    count, empty = registers.shape[-1], np.count_nonzero(registers == 0, axis=-1)
+    many = 0.7213 * count**2 / (0.5 ** np.arange(34, dtype=np.float32))[registers].sum(axis=-1)
+    return np.where((many < 2.5 * count) & (empty > 0), count * np.log(count / np.maximum(empty, 1)), many)
+
+
+def most_touched(group: Group, columns: Sequence[Array], cells: Array) -> float:
+    """An estimate of the most rows, in all modes, that a process would touch."""
+    registers = np.zeros((group.size, max(128, (1 << 17) // group.size)), np.uint8)
+    for mode, column in enumerate(columns):
+        placing.note_rows(column, cells, np.uint64(mode), registers)
+    return float(_estimates(group.max(registers)).max())
+
+
+def best(group: Group, columns: Sequence[Array], touched: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """The process of each nonzero. `touched` lists the columns' positions, and `sizes` counts everyone's."""
+    nnz, grid = group.sum(len(columns[0])), on_grid(group, columns, touched, sizes)
+    if nnz < COUNTED * group.size:
+        return grid
+
+    def others() -> Iterator[Array]:
+        for column, rows in zip(columns, touched, strict=True):
+            yield in_ranges(group, column, rows, nnz)
+        yield in_clusters(group, columns, touched)
+
+    chosen = as_held(group, len(grid))
+    least, by_grid = (most_touched(group, columns, cells) for cells in (chosen, grid))
+    if by_grid < WORTH_MOVING * least:
+        chosen, least = grid, by_grid
+    del grid
+    owned, candidates = sum(sizes) / group.size, others()
+    while least - owned > LOCAL * (by_grid - owned) and (cells := next(candidates, None)) is not None:
+        if (rows := most_touched(group, columns, cells)) < WORTH_MOVING * least:
+            chosen, least = cells, rows
+    return chosen
 
 
 def delivered(group: Group, destinations: Array, arrays: Sequence[Array]) -> list[Array]:

@@ -93,13 +93,19 @@ def _of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
     return out
 
 
-def spread_fibers(copy: Copy, lows: Array, highs: Array, rows: Array) -> tuple[Array, Array]:
-    """The sum of fiber k ⊗ rows[k], for fibers along the copy's last mode: (ids touched, padded rows)."""
-    leaves, seen = copy.ids[-1], np.zeros(len(copy.touched[copy.modes[-1]]), bool)
-    fibers.mark(lows, highs, leaves, seen)
-    hit, slots = np.flatnonzero(seen), np.empty(len(seen), np.uint32)
-    slots[hit] = np.arange(len(hit), dtype=np.uint32)
-    out = padded_zeros(len(hit), rows.shape[1], rows.dtype)
+def rows_hit(copy: Copy, lows: Array, highs: Array) -> Array:
+    """The ascending ids that some fibers along the copy's last mode have."""
+    seen = np.zeros(len(copy.touched[copy.modes[-1]]), bool)
+    fibers.mark(lows, highs, copy.ids[-1], seen)
+    return np.flatnonzero(seen)
+
+
+def spread_fibers(
+    copy: Copy, lows: Array, highs: Array, rows: Array, hit: Array, targets: Array, out: Array
+) -> None:
+    """Add each fiber k ⊗ rows[k] to `out`, whose row `targets[n]` stands for the id `hit[n]`."""
+    leaves, slots = copy.ids[-1], np.empty(len(copy.touched[copy.modes[-1]]), np.uint32)
+    slots[hit] = targets
 
     def work(share: slice) -> None:
         mine = lows.copy(), highs.copy()
@@ -119,4 +125,3 @@ def spread_fibers(copy: Copy, lows: Array, highs: Array, rows: Array) -> tuple[A
                 mttkrp.spread_rows(*found, rows[first:last], out, column, lanes)
 
     threads.each(work, threads.shares(len(hit), 2048))
-    return hit, out

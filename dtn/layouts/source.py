@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dtn.arrays import Array, padded_zeros
-from dtn.kernels.moves import move_rows
+from dtn.arrays import Array
+from dtn.layouts.shared_sample import SharedSample
 from dtn.networks.contraction import only
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network
 from dtn.parallel.group import Group
-from dtn.parallel.routing import Route
 
 
 def cut_bonds(network: Network, removed: Sequence[int]) -> str:
@@ -41,26 +40,6 @@ class Probe:
 
     coords: Array
     values: Array
-
-
-class SharedSample:
-    """Every process's sampled `indices`. Their design rows stay where they are until they are needed."""
-
-    def __init__(self, group: Group, indices: Array, rows: Array) -> None:
-        counts = group.counts(len(indices))
-        self.group, self.mine, self.ends = group, rows, np.cumsum(counts)
-        self.indices = group.concatenate(indices, counts)
-
-    def rows(self, wanted: Array) -> Array:
-        """The padded rows with these ascending numbers. Every process makes this call."""
-        group, rows = self.group, self.mine
-        if group.size > 1:
-            route = Route(group, np.searchsorted(self.ends, wanted, "right"))
-            rows = route.back(rows[route.send(wanted) - (self.ends[group.process] - len(rows))])
-            wanted = np.arange(len(wanted))
-        padded = padded_zeros(len(wanted), rows.shape[1], rows.dtype)
-        move_rows(np.ascontiguousarray(rows), wanted, padded, None)
-        return padded
 
 
 class Source(ABC):
@@ -91,8 +70,18 @@ class Source(ABC):
         """For a pass that any mode could serve."""
         return int(np.argmin(self.sizes))
 
-    def arrange(self, sampled: bool) -> None:  # noqa: B027
-        """Get ready for sampled sweeps, or for exact ones."""
+    def own_touched_rows(self) -> None:  # noqa: B027
+        """Give each row to a process that touches it, if that spares traffic. It must be the first call.
+
+        It changes `positions`, and a model must then be `adopted`.
+        """
+
+    def arrange(self) -> None:  # noqa: B027
+        """Get ready for sweeps."""
+
+    def adopted(self, model: Factorization) -> Factorization:
+        """The model with each row on the process that owns it here. `Factorization.released` undoes it."""
+        return model
 
     @abstractmethod
     def project(self, model: Factorization, core: int, without: Sequence[int] = ()) -> Array:
@@ -103,10 +92,9 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
-        """The sum of fiber(indices[j]) ⊗ rows[j], as (owned positions, padded rows).
+    def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
+        """The sum of each sampled fiber ⊗ its row, as (owned positions, padded rows).
 
-        Each process passes its share of the distinct `indices` (count, other modes) and of the `rows`.
         Positions that no fiber touches may be left out.
         """
 

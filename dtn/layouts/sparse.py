@@ -1,23 +1,23 @@
-"""A sparse tensor arranged for a fit.
-
-Exact sweeps keep the nonzeros on a process grid. Sampled sweeps keep each mode's copy with the owners
-of that mode's rows, so that only design rows travel. On one process the two are the same.
-"""
+"""A sparse tensor arranged for a fit. One placement of the nonzeros serves exact and sampled sweeps."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice, repeat
 
 import numpy as np
 
 from dtn.arrays import Array
 from dtn.layouts import any_network, placement, products
-from dtn.layouts.copies import Copy, distinct, sorted_copies
-from dtn.layouts.halo import Halo, sum_at_owners
-from dtn.layouts.source import Probe, SharedSample, Source, cut_bonds, fit_from, kept_cores
+from dtn.layouts.copies import Copy, sorted_copies
+from dtn.layouts.halo import Halo, SomeRows
+from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.shared_sample import SharedSample
+from dtn.layouts.source import Probe, Source, cut_bonds, fit_from, kept_cores
 from dtn.networks.contraction import Operand
+from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
+from dtn.parallel.directory import Directory
 from dtn.parallel.routing import Route, scattered_owners
 from dtn.tensors.sparse import SparseTensor
 
@@ -28,7 +28,10 @@ Rooted = tuple[Copy, list[Halo]]
 
 
 class SparseSource(Source):
-    """`copies[n]` is the copy rooted at mode n, with the exchange plan of each of its modes."""
+    """`copies[n]` is the copy rooted at mode n, and `halos[n]` the exchange plan of mode n.
+
+    Rows are owned by hash, as a model's are outside a fit, until `own_touched_rows` is called.
+    """
 
     readable = True
 
@@ -40,16 +43,65 @@ class SparseSource(Source):
             else x.columns[modes[0]]
             for modes in groups
         ]
-        self.positions = [self._owned(touched) for touched in threads.each(distinct, self.columns)]
-        self.sizes = [self.group.sum(len(positions)) for positions in self.positions]
-        self.copies: dict[int, Rooted] = {}
-        self.sampled = False
-        self._coming: Iterator[Rooted] | None = None
+        self._read = threads.each(distinct, self.columns)  # the positions in this process's share of x
+        self.positions = [self._owned_by_hash(touched) for touched in self._read]
+        self.sizes = self.group.sum(np.array([len(positions) for positions in self.positions])).tolist()
+        self.copies: dict[int, Copy] = {}
+        self.halos: list[Halo] = []
+        self._directories: list[Directory] = []
+        self._coming: Iterator[Copy] | None = None
 
-    def _owned(self, touched: Array) -> Array:
+    def own_touched_rows(self) -> None:
+        if self.group.size > 1:
+            self._place(own_touched=True)
+
+    def _owned_by_hash(self, touched: Array) -> Array:
         if self.group.size == 1:
             return touched
         return distinct(Route(self.group, scattered_owners(touched, self.group.size)).send(touched))
+
+    def _place(self, own_touched: bool) -> Iterator[Copy]:
+        """Deal the nonzeros out and plan the halos. The copies are sorted as they are asked for."""
+        group, arrays, touched = self.group, [*self.columns, self.x.values], self._read
+        if group.size == 1:
+            touched = self.positions
+        else:
+            cells = placement.best(group, self.columns, touched, self.sizes)
+            if group.any((cells != group.process).any()):
+                arrays = placement.delivered(group, cells, arrays)
+                touched = threads.each(distinct, arrays[:-1])
+        if own_touched:
+            self.halos = list(map(self._shared_out, touched))
+            self.positions = [halo.owned for halo in self.halos]
+        else:
+            self.halos = [Halo(group, *pair) for pair in zip(touched, self.positions, strict=True)]
+        self._read, values = [], arrays.pop()
+        self._coming = sorted_copies(arrays, values, [Numbering(h.touched) for h in self.halos], self.x.nnz)
+        return self._coming
+
+    def _shared_out(self, touched: Array) -> Halo:
+        directory, owners = Directory.among_users(self.group, touched)
+        self._directories.append(directory)
+        mine = owners == self.group.process
+        touched = np.concatenate([touched[mine], touched[~mine]])
+        count = int(np.count_nonzero(mine))
+        return Halo(self.group, touched, touched[:count], owners[~mine], in_place=count)
+
+    def halo(self, mode: int, touched: Array) -> Halo:
+        """The plan for rows that another arrangement of the nonzeros touches."""
+        owners = self._directories[mode].owners_of(touched) if self._directories else None
+        return Halo(self.group, touched, self.positions[mode], owners)
+
+    def adopted(self, model: Factorization) -> Factorization:
+        if not self._directories:
+            return model
+        cores = list(model.cores)
+        for mode, directory in enumerate(self._directories if cores else []):
+            core = cores[number := model.network.core_of(mode)]
+            assert core.positions is not None
+            core = core.sent(self.group, directory.owners_of(core.positions))
+            cores[number] = Core.from_padded(core.padded, core.values.shape[1:], core.positions)
+        return replace(model, cores=cores, directories=self._directories)
 
     @cached_property
     def norm(self) -> float:
@@ -57,45 +109,20 @@ class SparseSource(Source):
 
     @property
     def entries_held(self) -> int:
-        return sum(len(copy.values) for copy, _ in self.copies.values())
+        return sum(len(copy.values) for copy in self.copies.values())
 
-    def arrange(self, sampled: bool) -> None:
-        if sampled != self.sampled and self.group.size > 1:
-            self.copies, self.sampled, self._coming = {}, sampled, None
+    def arrange(self) -> None:
         for mode in range(len(self.groups)):
             self.rooted(mode)
 
     def rooted(self, mode: int) -> Rooted:
         """Without `arrange`, copies are sorted only as they are needed."""
-        self._coming = self._coming or self._layout()
         while mode not in self.copies:
-            copy, halos = next(self._coming)
-            self.copies[copy.modes[0]] = copy, halos
-        if len(self.copies) == len(self.groups):
-            self._coming = iter(())  # frees what the sorts still hold
-        return self.copies[mode]
-
-    def _layout(self) -> Iterator[Rooted]:
-        group, order = self.group, len(self.groups)
-        if group.size == 1:
-            return self._sorted([*self.columns, self.x.values])
-        if not self.sampled:
-            return self._sorted(self._delivered(placement.on_grid(group, self.columns, self.sizes)))
-        # The copy that ends with a mode starts with the next one.
-        shares = (self._delivered(placement.with_owners(group, column)) for column in self.columns)
-        return (
-            next(islice(self._sorted(share), order - 1 - mode, None)) for mode, share in enumerate(shares)
-        )
-
-    def _delivered(self, destinations: Array) -> list[Array]:
-        return placement.delivered(self.group, destinations, [*self.columns, self.x.values])
-
-    def _sorted(self, arrays: list[Array]) -> Iterator[Rooted]:
-        """`arrays` holds the columns and then the values, and is emptied."""
-        values = arrays.pop()
-        touched = self.positions if self.group.size == 1 else threads.each(distinct, arrays)
-        halos = [Halo(self.group, *pair) for pair in zip(touched, self.positions, strict=True)]
-        return zip(sorted_copies(arrays, values, touched, self.x.nnz), repeat(halos))
+            copy = next(self._coming or self._place(own_touched=False))
+            self.copies[copy.modes[0]] = copy
+            if len(self.copies) == len(self.groups):
+                self._coming = iter(())  # frees what the sorts still hold
+        return self.copies[mode], self.halos
 
     @property
     def cheapest_mode(self) -> int:
@@ -104,11 +131,8 @@ class SparseSource(Source):
     def serving(self, mode: int) -> Rooted:
         """The copy for a mode's MTTKRP. Where its own has short fibers, the one before may have long ones."""
         copy, halos = self.rooted(mode)
-        if len(self.groups) == 3 and not copy.long_fibers and (before := (mode - 1) % 3) in self.copies:
-            previous, its_halos = self.copies[before]
-            if its_halos is halos and previous.long_fibers:  # the same halos mean the same nonzeros
-                return previous, halos
-        return copy, halos
+        before = self.copies.get((mode - 1) % 3) if len(self.groups) == 3 else None
+        return before if before and not copy.long_fibers and before.long_fibers else copy, halos
 
     def _khatri_rao(self, model: Factorization, mode: int) -> Array:
         copy, halos = self.serving(mode)
@@ -137,13 +161,19 @@ class SparseSource(Source):
         partial = any_network.project(copy, others, fixed, bonds, network)
         return halos[root].reduce(partial, int(np.prod(network.bond_shape(bonds))))
 
-    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
-        copy, _ = self.rooted((mode + 1) % len(self.groups))
-        sample = SharedSample(self.group, indices, rows)
-        found, lows, highs = copy.locate(np.roll(sample.indices, -mode, axis=1))
+    def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
+        copy, halos = self.rooted((mode + 1) % len(self.groups))
+        found, lows, highs = copy.locate(np.roll(sample.indices.T, -mode, axis=0).T)
         self.work += int((highs - lows).sum())
-        ids, sums = products.spread_fibers(copy, lows, highs, sample.rows(found))
-        return sum_at_owners(self.group, copy.touched[mode][ids], sums)
+        hit, width = products.rows_hit(copy, lows, highs), sample.mine.shape[1]
+        some = SomeRows(halos[mode], hit)
+        to_holders, to_owners = Route.several(self.group, sample.holders.take(found), some.owners)
+        asked, arrived = self.group.exchange_together(
+            to_holders.outward(found.astype(np.uint32)), to_owners.outward(some.places)
+        )
+        targets, sums = some.arrange(to_owners, arrived, width, sample.mine.dtype)
+        products.spread_fibers(copy, lows, highs, sample.answered(to_holders, asked), hit, targets, sums)
+        return some.reduce(sums, width)
 
     def entries(self, indices: Array) -> Array:
         copy, values = self.rooted(0)[0], np.zeros(len(indices))

@@ -9,6 +9,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_copy, padded_zeros
 from dtn.parallel import threads
+from dtn.parallel.directory import Directory
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, range_bounds, scattered_owners
 
@@ -54,7 +55,7 @@ class Core:
     The axes of `values` are those of `Network.stored`. `positions` is int64, ascending, and holds this
     process's rows only. A core with no data mode has no positions, and is whole on every process.
     Rows are scattered over the processes, or, if there are `bounds`, dealt out in ascending ranges.
-    Every process makes every call.
+    During a fit they can be elsewhere (see `Factorization.directories`). Every process makes every call.
     """
 
     values: Array
@@ -138,23 +139,27 @@ class Core:
         padded[rows[found], : self.matrix.shape[1]] = self.matrix[found]
         return Core.from_padded(padded, self.values.shape[1:], positions)
 
-    def rows(self, positions: Array, group: Group) -> Array:
+    def rows(self, positions: Array, group: Group, directory: Directory | None = None) -> Array:
         """The slices at any positions; each process may ask for different ones."""
         positions = positions.astype(np.int64, copy=False)
         if group.size == 1:
             return self.local_rows(positions)
         distinct, inverse = np.unique(positions, return_inverse=True)
-        route = Route(group, self.owners(distinct, group))
+        route = Route(group, directory.owners_of(distinct) if directory else self.owners(distinct, group))
         return route.back(self.local_rows(route.send(distinct)))[inverse]
 
     def moved(self, group: Group, bounds: Array | None) -> "Core":
         """The same core with its rows dealt out by `bounds`, or scattered."""
         if self.positions is None or group.size == 1:
             return self
-        route = Route(group, Core(self.values, None, bounds).owners(self.positions, group))
-        positions = route.send(self.positions)
+        return self.sent(group, Core(self.values, None, bounds).owners(self.positions, group), bounds)
+
+    def sent(self, group: Group, owners: Array, bounds: Array | None = None) -> "Core":
+        """The same core with each row on the process that `owners` names."""
+        assert self.positions is not None
+        positions, values = Route(group, owners).send_together(self.positions, self.values)
         order = np.argsort(positions, kind="stable")
-        return Core(route.send(self.values)[order], positions[order], bounds)
+        return Core(values.take(order, axis=0), positions[order], bounds)
 
     def in_order(self, group: Group) -> "Core":
         """The same core with positions that ascend from each process to the next."""

@@ -133,7 +133,7 @@ class Design:
         model, slices = self.model, {}
         for mode, positions in zip(self.modes, indices.T, strict=True):
             core = model.network.core_of(mode)
-            slices[core] = model.cores[core].rows(positions, model.group), BATCH + model.network.bonds(core)
+            slices[core] = model.rows(core, positions), BATCH + model.network.bonds(core)
         return slices
 
     def rows(self, indices: Array) -> Array:

@@ -14,6 +14,7 @@ from dtn.networks.network import Network
 from dtn.networks.objective import FittedObjective
 from dtn.networks.running import RunningContraction
 from dtn.parallel import memory, threads
+from dtn.parallel.directory import Directory
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.tensors.axes import Axis, HasAxes
@@ -44,6 +45,8 @@ class Factorization(HasAxes):
     group: Group
     run: Record | None = None  # a log for people; nothing is decided from it
     objective: FittedObjective = FittedObjective()
+    # For each mode, who owns its rows, while a fit keeps them where the nonzeros are.
+    directories: list[Directory] | None = None
     # Each core's preprocessing for similarity. `replace` drops it, so it cannot outlive the cores.
     summaries: list[Array] | None = field(default=None, init=False)
     # For each mode, the share of each slice that the fit explained. `replace` drops it too.
@@ -67,12 +70,23 @@ class Factorization(HasAxes):
         doubled = [operand for core in range(len(self.cores)) for operand in self.gram(core)]
         return math.sqrt(max(0.0, float(contract(doubled, ""))))
 
+    def rows(self, core: int, positions: Array) -> Array:
+        """A core's slices at positions of its first mode; each process may pass different ones."""
+        directory = self.directories[self.network.modes(core)[0]] if self.directories else None
+        return self.cores[core].rows(positions, self.group, directory)
+
+    def released(self) -> "Factorization":
+        """The model with its rows owned by hash again. It replaces this one's cores, one by one."""
+        for number in range(len(self.cores)) if self.directories else ():
+            self.cores[number] = self.cores[number].moved(self.group, None)
+        return replace(self, directories=None)
+
     def slices(self, core: int, coords: Array) -> Operand:
         """A core at each of (count, order) coordinates; each process may pass different ones."""
         modes, bonds = self.network.modes(core), self.network.bonds(core)
         if not modes:
             return self.cores[core].values, bonds
-        rows = self.cores[core].rows(coords[:, modes[0]], self.group)
+        rows = self.rows(core, coords[:, modes[0]])
         if len(modes) > 1:
             rows = rows[(np.arange(len(rows)), *coords[:, modes[1:]].T)]
         return rows, BATCH + bonds

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -33,7 +34,8 @@ def _split(array: Array, counts: Array) -> list[Array]:
 class Group:
     """The processes that share a tensor or a model. Every process makes every call.
 
-    `received` counts the bytes that have arrived from other processes.
+    `received` counts the bytes that have arrived from other processes, `calls` the blocking calls of the
+    MPI library, and `waiting` the seconds spent in them.
     """
 
     def __init__(self, comm: Any = None, cores: int = 1, neighbours: int = 1) -> None:
@@ -43,6 +45,15 @@ class Group:
         self.cores = cores  # that this process may keep busy
         self.neighbours = neighbours  # processes that share this machine's memory, this one included
         self.received = 0
+        self.calls = 0
+        self.waiting = 0.0
+
+    def _blocking(self, call: Callable[..., T], *arguments: Any) -> T:
+        began = time.perf_counter()
+        result = call(*arguments)
+        self.calls += 1
+        self.waiting += time.perf_counter() - began
+        return result
 
     def sum(self, value: Any) -> Any:
         return self._reduce(value, "SUM")
@@ -64,7 +75,9 @@ class Group:
 
             total = total.copy(order="C")
             for piece in _pieces(total):
-                self.comm.Allreduce(MPI.IN_PLACE, piece.view(total.dtype), getattr(MPI, operation))
+                self._blocking(
+                    self.comm.Allreduce, MPI.IN_PLACE, piece.view(total.dtype), getattr(MPI, operation)
+                )
             self.received += total.nbytes
         return total if total.ndim or isinstance(value, np.ndarray) else total.item()
 
@@ -77,7 +90,7 @@ class Group:
         return [pickle.loads(part.data) for part in _split(self.concatenate(mine, counts), counts)]
 
     def broadcast(self, item: T, root: int = 0) -> T:
-        return item if self.size == 1 else self.comm.bcast(item, root)
+        return item if self.size == 1 else self._blocking(self.comm.bcast, item, root)
 
     def counts(self, count: int) -> Array:
         """Every process's count."""
@@ -99,11 +112,15 @@ class Group:
         if whole.nbytes <= MESSAGE_BYTES:
             from mpi4py import MPI
 
-            self.comm.Allgatherv(MPI.IN_PLACE, [_bytes(whole), counts * (whole.nbytes // max(1, len(whole)))])
+            self._blocking(
+                self.comm.Allgatherv,
+                MPI.IN_PLACE,
+                [_bytes(whole), counts * (whole.nbytes // max(1, len(whole)))],
+            )
         else:
             for root, part in enumerate(_split(whole, counts)):
                 for piece in _pieces(part):
-                    self.comm.Bcast(piece, root)
+                    self._blocking(self.comm.Bcast, piece, root)
         self.received += whole.nbytes - array.nbytes
         return whole
 
@@ -112,51 +129,51 @@ class Group:
         if self.size == 1:
             return table
         result = np.empty(table.shape, table.dtype)
-        self.comm.Alltoall(np.ascontiguousarray(table), result)
+        self._blocking(self.comm.Alltoall, np.ascontiguousarray(table), result)
         self.received += result.nbytes
         return result
 
     def exchange(self, array: Array, sent: Array, arriving: Array) -> Array:
-        """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it.
+        """Send `sent[p]` consecutive rows to each process p, and receive `arriving[p]` from it."""
+        return self.exchange_together((array, sent, arriving))[0]
 
-        It is one blocking call, and a process gets messages only from those that have rows for it.
-        """
+    def exchange_together(self, *exchanges: tuple[Array, Array, Array]) -> list[Array]:
+        """Start several exchanges, and wait once. Only processes with rows for each other send messages."""
         if self.size == 1:
-            return array
-        result = np.empty((arriving.sum(), *array.shape[1:]), array.dtype)
-        row = array.itemsize * math.prod(array.shape[1:])
-        outgoing, incoming = (
-            [_bytes(np.ascontiguousarray(array)), sent * row],
-            [_bytes(result), arriving * row],
-        )
+            return [array for array, _, _ in exchanges]
+        results, requests, copies = [], list[Any](), list[tuple[Array, Array]]()
         # Both ends of a message know its length, so they agree on its way without asking the others.
         longest = 4 * MESSAGE_BYTES // self.size
-        if max(outgoing[1].max(), incoming[1].max()) <= longest:
-            self.comm.Alltoallv(outgoing, incoming)
-        else:
-            self._exchange_long(_split(*outgoing), _split(*incoming), longest)
-        self.received += result.nbytes - row * int(arriving[self.process])
-        return result
+        for array, sent, arriving in exchanges:
+            results.append(np.empty((arriving.sum(), *array.shape[1:]), array.dtype))
+            row = array.itemsize * math.prod(array.shape[1:])
+            outgoing = [_bytes(np.ascontiguousarray(array)), sent * row]
+            incoming = [_bytes(results[-1]), arriving * row]
+            if max(outgoing[1].max(), incoming[1].max()) <= longest:
+                requests.append(self.comm.Ialltoallv(outgoing, incoming))
+            else:
+                copies += self._start_long(_split(*outgoing), _split(*incoming), longest, requests)
+            self.received += results[-1].nbytes - row * int(arriving[self.process])
+        self._blocking(requests[0].Waitall, requests)
+        for target, source in copies:
+            target[: len(source)] = source
+        return results
 
-    def _exchange_long(self, outgoing: list[Array], incoming: list[Array], longest: int) -> None:
-        """The short messages go together, and the long ones by themselves, in pieces."""
+    def _start_long(
+        self, outgoing: list[Array], incoming: list[Array], longest: int, requests: list[Any]
+    ) -> list[tuple[Array, Array]]:
+        """Short messages go together, and long ones in pieces. Returns the (target, source) still to copy."""
         short = [part[: len(part) * (len(part) <= longest)] for part in outgoing]
+        sent = np.array([len(part) for part in short])
         arriving = np.array([len(part) * (len(part) <= longest) for part in incoming])
         arrived = np.empty(arriving.sum(), np.uint8)
-        self.comm.Alltoallv([np.concatenate(short), np.array(list(map(len, short)))], [arrived, arriving])
-        for part, data in zip(incoming, _split(arrived, arriving), strict=True):
-            part[: len(data)] = data
-        others = [(self.process + step) % self.size for step in range(1, self.size)]
-        requests = [
-            start(piece, p)
-            for start, parts in ((self.comm.Irecv, incoming), (self.comm.Isend, outgoing))
-            for p in others
-            if len(parts[p]) > longest
-            for piece in _pieces(parts[p])
-        ]
-        incoming[self.process][...] = outgoing[self.process]
-        for request in requests:
-            request.Wait()
+        requests.append(self.comm.Ialltoallv([np.concatenate(short), sent], [arrived, arriving]))
+        for start, parts in (self.comm.Irecv, incoming), (self.comm.Isend, outgoing):
+            for other, part in enumerate(parts):
+                if other != self.process and len(part) > longest:
+                    requests += [start(piece, other) for piece in _pieces(part)]
+        own = incoming[self.process], outgoing[self.process]
+        return [*zip(incoming, _split(arrived, arriving), strict=True), own]
 
     def exchange_objects(self, items: Sequence[T]) -> list[T]:
         """Item p goes to process p; item p of the result came from process p."""
@@ -177,18 +194,18 @@ class Group:
         with self.agreed():
             try:
                 for chunk in chunks:
-                    consume(chunk) if self.process == 0 else self.comm.ssend(chunk, 0)
+                    consume(chunk) if self.process == 0 else self._blocking(self.comm.ssend, chunk, 0)
                 for chunk in incoming:
                     consume(chunk)
             finally:
                 if self.process:
-                    self.comm.ssend(None, 0)
+                    self._blocking(self.comm.ssend, None, 0)
                 for _ in incoming:  # a writer that failed must still release the senders
                     pass
 
     def _incoming(self) -> Iterator[Any]:
         for sender in range(1, self.size if self.process == 0 else 0):
-            while (chunk := self.comm.recv(source=sender)) is not None:
+            while (chunk := self._blocking(self.comm.recv, None, sender)) is not None:
                 yield chunk
 
     @contextmanager

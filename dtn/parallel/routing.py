@@ -29,7 +29,7 @@ def fingerprints(columns: list[Array], seed: int = 0) -> Array:
     return mixed
 
 
-def part_of(hashes: Array, parts: int) -> Array:
+def part_of(hashes: Array, parts: int | Array) -> Array:
     """Which of `parts` equal ranges each 64-bit hash falls in."""
     return ((hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)).astype(np.int32)
 
@@ -57,24 +57,39 @@ class Route:
     Every process makes every call. Rows arrive ordered by sender, and in each sender's order.
     """
 
-    def __init__(self, group: Group, destinations: Array) -> None:
+    def __init__(self, group: Group, destinations: Array, arriving: Array | None = None) -> None:
+        """Given how many rows are `arriving` from each process, making the plan needs no call."""
         self.group = group
         # NumPy sorts 16-bit keys by radix, in linear time.
         narrow = destinations.astype(np.uint16) if group.size <= 1 << 16 else destinations
         self.order = np.argsort(narrow, kind="stable") if group.size > 1 else None
         self.sent = np.bincount(destinations, minlength=group.size)
-        self.arriving = group.transpose(self.sent)
+        self.arriving = group.transpose(self.sent) if arriving is None else arriving
+
+    @classmethod
+    def several(cls, group: Group, *destinations: Array) -> list["Route"]:
+        """Routes that are planned in one call."""
+        sent = np.stack([np.bincount(each, minlength=group.size) for each in destinations], axis=1)
+        return [cls(group, *pair) for pair in zip(destinations, group.transpose(sent).T, strict=True)]
+
+    def outward(self, rows: Array) -> tuple[Array, Array, Array]:
+        """Sending the rows, as one of the exchanges of `Group.exchange_together`."""
+        return rows if self.order is None else rows.take(self.order, axis=0), self.sent, self.arriving
 
     def send(self, rows: Array) -> Array:
-        if self.order is None:
-            return rows
-        return self.group.exchange(rows.take(self.order, axis=0), self.sent, self.arriving)
+        return self.group.exchange(*self.outward(rows))
 
-    def back(self, answers: Array) -> Array:
-        """One answer for each row that arrived; returns those to this process's rows, in its order."""
+    def send_together(self, *arrays: Array) -> list[Array]:
+        return self.group.exchange_together(*map(self.outward, arrays))
+
+    def unsorted(self, arrived: Array) -> Array:
+        """Answers that arrived by process, in the order of this process's rows."""
         if self.order is None:
-            return answers
-        arrived = self.group.exchange(answers, self.arriving, self.sent)
+            return arrived
         result = np.empty_like(arrived)
         result[self.order] = arrived
         return result
+
+    def back(self, answers: Array) -> Array:
+        """One answer for each row that arrived; returns those to this process's rows, in its order."""
+        return self.unsorted(self.group.exchange(answers, self.arriving, self.sent))

@@ -12,7 +12,7 @@ from dtn.sampling.leverage import product, root_leverages
 MOST_PROPOSALS = 10  # for each sample, since rejection stalls as the sure rows' mass nears 1
 
 
-def sure_rows(design: Design, threshold: float) -> Draws:
+def sure_rows(design: Design, threshold: float) -> tuple[Array, Array]:
     """Every row whose product probability is above the threshold, on every process."""
     group, laws = design.model.group, []
     for scores in (root_leverages(factor, group) for factor in design.factors):
@@ -44,10 +44,10 @@ def hybrid(design: Design, count: int, rng: np.random.Generator) -> Draws:
     sure, chances = sure_rows(design, 1 / samples)
     rest, wanted = max(1 - chances.sum(), 1e-15), len(group.share(samples - len(sure)))
     proposals = min((wanted + 4 * math.sqrt(wanted)) / rest, MOST_PROPOSALS * (count + 1))
-    indices, probabilities = product(design, int(proposals), rng)
+    indices, probabilities, _ = product(design, int(proposals), rng)
     kept = np.flatnonzero(probabilities <= 1 / samples)[:wanted]
     mine, scale = sure[group.share(len(sure))], group.sum(len(kept)) / (samples * rest)
-    return (
+    return Draws(
         np.concatenate([mine, indices[kept]]),
         np.concatenate([np.full(len(mine), 1 / samples), scale * probabilities[kept]]),
     )

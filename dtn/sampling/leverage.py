@@ -8,8 +8,8 @@ from dtn.networks.core import Core
 from dtn.networks.design import Design
 from dtn.networks.gram import whitener
 from dtn.parallel.group import Group
-from dtn.sampling import Draws, Sampler, rejection, sequential
-from dtn.sampling.rows import ColumnSums
+from dtn.sampling import Drawn, Draws, Sampler, rejection, sequential
+from dtn.sampling.column_sums import draw_by_columns
 
 MOST_PROPOSALS = 40  # for one draw; beyond this the Gram tree is cheaper than rejection
 
@@ -29,23 +29,26 @@ def root_leverages(core: Core, group: Group) -> Core:
 
 def product(design: Design, count: int, rng: np.random.Generator) -> Draws:
     """Each mode independently, by the leverage of its core's rows."""
-    group, indices, probabilities = design.model.group, [], np.ones(count)
-    for factor in design.factors:
-        scores = root_leverages(factor, group)
-        drawn = ColumnSums.of(scores, group).draw(scores, np.zeros(count, np.uint64), rng)
-        indices.append(drawn.positions[drawn.rows])
-        probabilities *= drawn.matrix[drawn.rows, 0] ** 2
-    return np.stack(indices, axis=1), probabilities
+    group, probabilities = design.model.group, np.ones(count)
+    scores = [root_leverages(factor, group) for factor in design.factors]
+    drawn = draw_by_columns(scores, group, np.zeros(count, np.uint64), rng)
+    for each in drawn:
+        probabilities *= each.matrix[each.rows, 0] ** 2
+    return Draws(np.stack([each.drawn_positions for each in drawn], axis=1), probabilities)
 
 
 def by_parts(sampler: Sampler, design: Design, count: int, rng: np.random.Generator) -> Draws:
     """The leverage of a Kronecker product is the product of its parts', so they are drawn apart."""
     indices, probabilities = np.empty((count, len(design.modes)), np.int64), np.ones(count)
+    fetched: dict[int, Drawn] = {}
     for part in design.parts:
         if part.modes:
-            indices[:, design.within(part)], chances = sampler(part, count, rng)
-            probabilities *= chances
-    return indices, probabilities
+            draws = sampler(part, count, rng)
+            indices[:, design.within(part)] = draws.indices
+            probabilities *= draws.probabilities
+            fetched.update(zip(part.modes, draws.fetched or (), strict=False))
+    whole = len(fetched) == len(design.modes)
+    return Draws(indices, probabilities, [fetched[mode] for mode in design.modes] if whole else None)
 
 
 def _by_tree(part: Design, count: int, rng: np.random.Generator) -> Draws:

@@ -12,8 +12,8 @@ from dtn.kernels import draws
 from dtn.networks.core import BLOCK_ENTRIES
 from dtn.networks.design import Design
 from dtn.parallel import threads
-from dtn.sampling import Draws
-from dtn.sampling.rows import ColumnSums, Drawn
+from dtn.sampling import Drawn, Draws
+from dtn.sampling.column_sums import draw_by_columns
 
 ROUND_ENTRIES = 1 << 21  # numbers in the rows of one factor that a process proposes in one round
 
@@ -57,18 +57,20 @@ def _judge(proposed: list[Drawn], root: Array, bounds: Array) -> tuple[Array, Ar
 def draw(design: Design, root: Array, bounds: Array, count: int, rng: np.random.Generator) -> Draws:
     group, gram, rank = design.model.group, design.gram_matrix, design.width
     masses, cost = bounds * gram.diagonal(), proposals_per_draw(gram, bounds)
-    sums = [ColumnSums.of(factor, group) for factor in design.factors]
-    indices, probabilities, wanted = [np.zeros((0, len(sums)), np.int64)], [np.zeros(0)], count
-    while group.any(wanted):
-        batch = min(int(cost * (wanted + 3 * np.sqrt(wanted))), ROUND_ENTRIES // min(rank, 4 * group.size))
+    # One process that falls short makes all go another round, so many need a wider margin.
+    deviations, wanted = 3 + np.log10(group.size), count
+    rounds: list[tuple[list[Drawn], Array]] = []
+    while not rounds or group.any(wanted):
+        batch = int(cost * (wanted + deviations * np.sqrt(wanted)))
+        batch = min(batch, ROUND_ENTRIES // min(rank, 4 * group.size))
         # Proposals are sorted by column, which keeps each column's running sums in cache.
         columns = np.repeat(np.arange(rank, dtype=np.uint64), rng.multinomial(batch, masses / masses.sum()))
-        proposed = [
-            table.draw(factor, columns, rng) for table, factor in zip(sums, design.factors, strict=True)
-        ]
+        proposed = draw_by_columns(design.factors, group, columns, rng)
         leverages, ceilings = _judge(proposed, root, bounds)
         accepted = rng.permutation(np.flatnonzero(rng.random(batch) * ceilings < leverages))[:wanted]
-        indices.append(np.stack([drawn.positions[drawn.rows[accepted]] for drawn in proposed], axis=1))
-        probabilities.append(leverages[accepted] / rank)
         wanted -= len(accepted)
-    return np.concatenate(indices), np.concatenate(probabilities)
+        drawn = [each.at(accepted) for each in proposed]
+        if wanted and group.size > 1:  # the rows that were fetched in vain must not pile up
+            drawn = [each.compact() for each in drawn]
+        rounds.append((drawn, leverages[accepted] / rank))
+    return Draws.from_rounds(rounds)

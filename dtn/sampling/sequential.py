@@ -15,8 +15,8 @@ from dtn.networks.design import Design
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.networks.gram import stand_in
 from dtn.parallel import memory, threads
-from dtn.sampling import Draws
-from dtn.sampling.rows import GramTree
+from dtn.sampling import Drawn, Draws
+from dtn.sampling.gram_tree import GramTree
 
 CHOICE = "\u0a03"  # the letter that counts stand-in rows
 ROUND_ENTRIES = 1 << 22  # numbers in the slices that a process holds for one core in one round
@@ -44,7 +44,9 @@ def _pick(weights: Array, laws: Array, rng: np.random.Generator) -> Array:
     return np.minimum(passed - laws * weights.shape[1], weights.shape[1] - 1)
 
 
-def _draw_round(design: Design, root: Array, masses: Array, count: int, rng: np.random.Generator) -> Draws:
+def _draw_round(
+    design: Design, root: Array, masses: Array, count: int, rng: np.random.Generator
+) -> tuple[list[Drawn], Array]:
     model, network = design.model, design.model.network
     with_mode = [core for core in design.cores if network.modes(core)]
     fixed = [(model.cores[c].values, network.bonds(c)) for c in design.cores if c not in with_mode]
@@ -70,16 +72,15 @@ def _draw_round(design: Design, root: Array, masses: Array, count: int, rng: np.
         picked = _pick(_batched(doubled(chosen), rest, CHOICE, design), laws, rng)
         slices[core], prefixes = batch(rows[picked], network.bonds(core)), laws * len(rows) + picked
 
-    indices = np.empty((count, len(with_mode)), np.int64)
+    by_mode = {}
     for core in reversed(with_mode):
         others = [operand for other, operand in slices.items() if other != core]
         vectors = _batched([column, *others], fixed, network.bonds(core), design)
         tree, width = GramTree.of(model.cores[core], model.group), network.width(core)
-        drawn = tree.draw(model.cores[core], vectors.reshape(count, width), rng)
-        indices[:, design.modes.index(network.modes(core)[0])] = drawn.positions[drawn.rows]
+        by_mode[network.modes(core)[0]] = drawn = tree.draw(vectors.reshape(count, width), rng)
         slices[core] = batch(drawn.matrix[drawn.rows, :width], network.bonds(core))
     whitened = design.contracted(slices, count) @ root
-    return indices, np.einsum("tk,tk->t", whitened, whitened) / masses.sum()
+    return [by_mode[mode] for mode in design.modes], np.einsum("tk,tk->t", whitened, whitened) / masses.sum()
 
 
 def draw(design: Design, root: Array, count: int, rng: np.random.Generator) -> Draws:
@@ -88,7 +89,4 @@ def draw(design: Design, root: Array, count: int, rng: np.random.Generator) -> D
     widest = max(design.width, *(factor.matrix.shape[1] for factor in design.factors))
     rounds = design.model.group.max(1 + count * widest // ROUND_ENTRIES)
     counts = np.diff(np.arange(rounds + 1) * count // rounds)
-    indices, probabilities = zip(
-        *(_draw_round(design, root, masses, int(n), rng) for n in counts), strict=True
-    )
-    return np.concatenate(indices), np.concatenate(probabilities)
+    return Draws.from_rounds([_draw_round(design, root, masses, int(n), rng) for n in counts])

@@ -110,7 +110,7 @@ def test_a_name_draws_by_its_own_law(name, law, group, monkeypatch):
         estimated, "recursive_sketch", lambda *a: sketches.append(original(*a)) or sketches[0]
     )
     drawn = METHODS[name].sampler(design, len(group.share(20000)), np.random.default_rng(group.process))
-    indices, probabilities = map(group.concatenate, drawn)
+    indices, probabilities = map(group.concatenate, drawn[:2])
     expected = product_law(network, cores, 0) if law == "product" else leverage_law(matrix)
     if law == "sketched":
         scores = np.einsum("ir,rs,is->i", matrix, np.linalg.inv(sketches[0].T @ sketches[0]), matrix)

@@ -8,6 +8,7 @@ from hypothesis import given
 import dtn
 from dtn.fitting.scoring import as_fitted
 from dtn.layouts import copies, products, source_of
+from dtn.layouts.shared_sample import SharedSample
 from dtn.networks import contraction
 from dtn.networks.core import Core
 from dtn.networks.design import Design
@@ -34,6 +35,8 @@ def check_projections(group, expression, cores, array, kinds, dtype=np.float64):
     original = dtn.Network(expression, cores).factorization.network
     for kind in kinds:
         source = source_of(kind(array), mode_groups(original))
+        source.own_touched_rows()
+        model = source.adopted(model.released())
         for core in range(len(cores)):
             own, matrix = original.modes(core), design_matrix(expression, cores, core)[0]
             expected = np.moveaxis(array, own, range(len(own))).reshape(-1, len(matrix)) @ matrix
@@ -98,12 +101,13 @@ def test_the_kernels_for_large_tensors(group, monkeypatch, shape, rank, dtype):
 def test_sampled_fibers_and_entries(group, kind):
     array, rng = thinned((5, 11, 3, 4)), np.random.default_rng(0)
     source = source_of(kind(array), [[0], [1], [2], [3]])
-    source.arrange(sampled=True)
+    source.own_touched_rows()
     for mode in range(4):
         fibers = np.moveaxis(array, mode, -1)
         indices = np.unique(rng.integers(fibers.shape[:3], size=(30, 3)), axis=0)
         rows, mine = rng.normal(size=(len(indices), 3)), group.share(len(indices))
-        found = whole_rows(group, *source.project_fibers(mode, indices[mine], rows[mine]), fibers.shape[3])
+        sample = SharedSample.from_shares(group, indices[mine], rows[mine])
+        found = whole_rows(group, *source.project_fibers(mode, sample), fibers.shape[3])
         assert np.allclose(found[:, :3], fibers[tuple(indices.T)].T @ rows)
     coords = rng.integers(array.shape, size=(50, 4))
     assert np.array_equal(source.entries(coords), array[tuple(coords.T)])
@@ -114,7 +118,8 @@ def test_sampled_fibers_on_threads(monkeypatch):
     array = thinned((4, 3, 9000))
     indices, rows = np.argwhere(np.ones((4, 3))), np.random.default_rng(0).normal(size=(12, 3))
     with threads.using(3):
-        positions, found = source_of(as_sparse(array), [[0], [1], [2]]).project_fibers(2, indices, rows)
+        source = source_of(as_sparse(array), [[0], [1], [2]])
+        positions, found = source.project_fibers(2, SharedSample.from_shares(source.group, indices, rows))
     assert np.allclose(
         Core(found[:, :3], positions).local_rows(np.arange(9000)), array.reshape(12, -1).T @ rows
     )

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import dtn
-from dtn.layouts import placement
 from dtn.parallel import group as group_module
 from dtn.parallel import threads
 from dtn.parallel.routing import Route
@@ -58,13 +57,3 @@ def test_a_failed_writer_releases_the_senders(group):
 def test_threads_keep_the_order_of_their_work():
     with threads.using(3):
         assert threads.each(lambda k: time.sleep((5 - k) / 1000) or k, range(5)) == list(range(5))
-
-
-def test_a_heavy_slice_does_not_pin_a_process(group):
-    rng = np.random.default_rng(group.process)
-    columns = [rng.zipf(1.3, 20_000).clip(max=size).astype(np.uint32) for size in (10**6, 5000, 30)]
-    layouts = [placement.on_grid(group, columns, [10**6, 5000, 30])]
-    for cells in layouts + [placement.with_owners(group, column) for column in columns]:
-        counts = group.sum(np.bincount(cells, minlength=group.size))
-        assert len(counts) == group.size
-        assert counts.max() < 1.15 * counts.mean()

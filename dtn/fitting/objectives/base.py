@@ -40,6 +40,7 @@ class Objective(ABC):
     by_entry: ClassVar[str | None] = None
     is_nonnegative: ClassVar[bool] = False  # every core must be
     takes_offsets: ClassVar[bool] = False
+    moves_rows: ClassVar[bool] = False  # whether it works with `Source.own_touched_rows`
 
     @classmethod
     def require_supported(cls, options: Options) -> None:

@@ -50,6 +50,7 @@ class Poisson(Objective):
     source: SparseSource
     by_entry = "loss='poisson'"
     is_nonnegative = True
+    moves_rows = True
 
     @classmethod
     def entries(cls, x: Tensor) -> Any:

@@ -13,6 +13,8 @@ from dtn.sampling.sketch import Sketch
 
 
 class Squared(Objective):
+    moves_rows = True
+
     def schedule(self, network: Network) -> Schedule:
         return schedule_for(self.source, network, self.roles, self.options)
 

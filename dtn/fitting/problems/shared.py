@@ -82,9 +82,14 @@ class SharedGram(Problem):
         if stage.samples is None and not stage.relaxation and not constraint.starts_from_old:
             cores[self.core] = _emptied(cores[self.core])  # the new core can have its memory
         new = constraint.with_shared_gram(self)
-        if stage.samples is not None and not self.model.group.any(new.values.any()):
+        if stage.samples is not None and self._is_zero(new):
             return cores[self.core]  # no sample hit a nonzero, and from a core of zeros there is no way back
         return constraint.relaxed(self, new, last) if stage.relaxation else new
+
+    def _is_zero(self, core: Core) -> bool:
+        if self.model.network.is_khatri_rao:  # the next solve needs this Gram matrix, so it costs no call
+            return not core.gram(self.model.group, self.design.width).any()
+        return not self.model.group.any(core.values.any())
 
     def fit(self) -> float | None:
         if self.inner_product is None or self.stage.samples is not None:
@@ -102,9 +107,9 @@ class SampledFibers(SharedGram):
 
     def __init__(self, source: Source, model: Factorization, core: int, stage: Stage, sketch: Sketch) -> None:
         super().__init__(source, model, core, stage)
-        self.indices = sketch.indices
+        self.sketch = sketch
         self.roots = np.sqrt(sketch.weights)[:, None]
-        self.rows = self.design.rows(sketch.indices)
+        self.rows = sketch.rows(self.design)
         self.rows *= self.roots
 
     @cached_property
@@ -115,7 +120,7 @@ class SampledFibers(SharedGram):
     def _project(self, rows: Array) -> Rows:
         dtype = self.model.cores[self.design.cores[0]].values.dtype
         weighted = np.multiply(rows, self.roots, out=np.empty(rows.shape, dtype), casting="same_kind")
-        return self.source.project_fibers(self.modes[0], self.indices, weighted)
+        return self.source.project_fibers(self.modes[0], self.sketch.sample(weighted))
 
     def right_side(self) -> Rows:
         return self._project(self.rows)

@@ -9,6 +9,7 @@ from dtn.arrays import Array, padded_copy
 from dtn.fitting.spectral import svd
 from dtn.fitting.spectral.subspaces import SPARE
 from dtn.layouts import DenseSource, Source
+from dtn.layouts.shared_sample import SharedSample
 from dtn.layouts.source import Probe
 from dtn.networks.contraction import product
 from dtn.networks.core import Core
@@ -53,8 +54,8 @@ class CompressedSource(Source):
     def fit(self, model: Factorization) -> float:
         return self.whole.fit(model)
 
-    def project_fibers(self, mode: int, indices: Array, rows: Array) -> tuple[Array, Array]:
-        return self.whole.project_fibers(mode, indices, rows)
+    def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
+        return self.whole.project_fibers(mode, sample)
 
     def entries(self, indices: Array) -> Array:
         return self.whole.entries(indices)

@@ -8,8 +8,7 @@ from dtn.arrays import Array, padded_copy
 from dtn.fitting.spectral.subspaces import MOST_STEPS, QUICK_STEPS, SPARE, Cut, iterate
 from dtn.kernels.unfolding import gather_fibers, scatter_fibers
 from dtn.layouts import SparseSource
-from dtn.layouts.copies import distinct, renumbered
-from dtn.layouts.halo import Halo
+from dtn.layouts.numbering import Numbering, distinct
 from dtn.networks.core import BLOCK_ENTRIES, Core
 from dtn.parallel import memory, threads
 from dtn.parallel.routing import Route, fingerprints, part_of
@@ -33,9 +32,9 @@ class SparseUnfolding:
         for column in (column[order] for column in others):
             first[1:-1] |= column[1:] != column[:-1]
         first[[0, -1]] = True
-        self.halo = Halo(group, distinct(own), source.positions[mode])
+        self.halo = source.halo(mode, distinct(own))
         self.starts, self.values = np.flatnonzero(first), values[order]
-        self.ids = renumbered(own, self.halo.touched, source.entries_stored)[order].astype(np.uint32)
+        self.ids = Numbering(self.halo.touched).ids(own, np.uint32)[order]
 
     def _times(self, width: int, block: Callable[[Array], Array]) -> Array:
         """The matrix times another, of which `block(starts)` makes the rows for a run of columns."""

@@ -59,7 +59,9 @@ def given_model(x: Tensor, source: Source, options: Options) -> tuple[Factorizat
 def continued_start(given: Factorization, objective: Objective, adds_rows: bool) -> Factorization:
     """The model as the loop holds it, within the constraints and, if asked, with rows for new labels."""
     source, roles, options = objective.source, objective.roles, objective.options
-    model = at_working_scale(merged(given), roles, balanced=options.missing or bool(options.ridge))
+    model = at_working_scale(
+        source.adopted(merged(given)), roles, balanced=options.missing or bool(options.ridge)
+    )
     _make_nonnegative(model, roles)
     for core in roles.free:
         if adds_rows and model.network.modes(core):

@@ -11,6 +11,7 @@ from dtn.fitting.spectral import svd
 from dtn.fitting.spectral.subspaces import Cut
 from dtn.kernels.columns import fill_uniform
 from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
+from dtn.layouts.shared_sample import SharedSample
 from dtn.networks.core import Core, find
 from dtn.networks.factorization import Factorization
 from dtn.networks.families import FAMILIES, Family
@@ -92,7 +93,8 @@ def _sampled_ranges(inputs: StartInputs) -> list[Core]:
     def basis(mode: int, width: int) -> Core:
         sizes, width = np.delete(source.sizes, mode), min(width, source.sizes[mode])
         indices = rng.integers(sizes, size=(len(group.share(8 * width)), len(sizes)))
-        positions, image = source.project_fibers(mode, indices, rng.standard_normal((len(indices), width)))
+        sample = SharedSample.from_shares(group, indices, rng.standard_normal((len(indices), width)))
+        positions, image = source.project_fibers(mode, sample)
         # The noise fills the directions that these fibers lack.
         noise = inputs.noise(inputs.model.network.core_of(mode), -1.0).matrix[:, :width]
         largest = group.max(np.abs(image).max(initial=0)) or 1.0

@@ -50,6 +50,6 @@ def switch(path: str) -> dict[str, float] | None:
     source, seconds = _source(path), {}
     for name in ("sampled", "exact") * 2:
         start = time.perf_counter()
-        source.arrange(name == "sampled")
+        source.arrange()
         seconds[name] = source.group.max(time.perf_counter() - start)
     return None if source.group.process else seconds

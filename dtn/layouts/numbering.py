@@ -1,0 +1,70 @@
+"""From the positions that a process's nonzeros use in a mode, to consecutive ids."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.kernels import columns as kernels
+
+
+def tallied(keys: Array, count: int) -> Array:
+    """`np.bincount`, without its 64-bit copy of the keys."""
+    counts = np.zeros(count, np.int64)
+    kernels.tally(keys, counts)
+    return counts
+
+
+def _table_pays(size: int, column: Array) -> bool:
+    return size <= 8 * len(column) + 1024
+
+
+def distinct(column: Array) -> Array:
+    """The ascending int64 positions that occur."""
+    size = int(column.max(initial=0)) + 1
+    if not _table_pays(size, column):
+        ordered = np.sort(column)
+        return ordered[np.diff(ordered, prepend=~ordered[:1]) != 0].astype(np.int64)
+    seen = np.zeros(size, bool)
+    kernels.flag(column, seen)
+    return np.flatnonzero(seen)
+
+
+class Numbering:
+    """Id k stands for `positions[k]`. The positions are distinct, in any order."""
+
+    def __init__(self, positions: Array) -> None:
+        self.positions = positions
+
+    @cached_property
+    def _first(self) -> int | None:
+        """The first position, if the others follow it without a gap."""
+        return int(self.positions[:1].sum()) if (np.diff(self.positions) == 1).all() else None
+
+    @cached_property
+    def _slots(self) -> Array:
+        slots = np.full(4 << len(self.positions).bit_length(), kernels.ABSENT, np.uint32)
+        kernels.fill_slots(self.positions, slots)
+        return slots
+
+    def find(self, wanted: Array) -> Array:
+        """The uint32 id of each wanted position, or `kernels.columns.ABSENT`."""
+        ids = np.empty(len(wanted), np.uint32)
+        if self._first is None:
+            kernels.find_in_slots(self.positions, self._slots, wanted, ids)
+        else:
+            kernels.find_in_range(self._first, len(self.positions), wanted, ids)
+        return ids
+
+    def ids(self, column: Array, kind: Any) -> Array:
+        """The ids of a column that holds no other positions. It is the column itself if they are equal."""
+        if self._first == 0:
+            return column.astype(kind, copy=False)
+        size = int(self.positions.max()) + 1
+        if not _table_pays(size, column):
+            return self.find(column).astype(kind, copy=False)
+        table, ids = np.empty(size, kind), np.empty(len(column), kind)
+        table[self.positions] = np.arange(len(self.positions))
+        kernels.recode(column, table, ids)
+        return ids
