@@ -63,7 +63,8 @@ class _InertFormatter(logging.Formatter):
 def _set_up_output() -> None:
     if not launch.launched_first():  # so that everything is said once
         sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
-    elif not stat.S_ISREG(os.fstat(1).st_mode):  # a pipe may end at a terminal, as a launcher's does
+    elif sys.stdout is sys.__stdout__ and not stat.S_ISREG(os.fstat(1).st_mode):
+        # Pipes too, because one may end at a terminal, as a launcher's does.
         stream: Any = InertStream(sys.stdout.buffer)
         sys.stdout = io.TextIOWrapper(stream, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
     handler = logging.StreamHandler()

@@ -21,7 +21,7 @@ def _source(module: str) -> str:
 
 def _imported(module: str) -> set[str]:
     """The modules of its own package that this one imports at its top level."""
-    names = set()
+    names: set[str] = set()
     for origin, listed in _IMPORT.findall(_source(module)):
         words = re.findall(r"[\w.]+", listed)
         names.update([origin, *(f"{origin}.{word}" for word in words)] if origin else words)

@@ -64,7 +64,7 @@ class Writer:
     def rows(self, name: str, rows: Array) -> None:
         """Every process's rows, in process order."""
         counts = self.group.counts(len(rows))
-        dtype, *row_shape = self.group.broadcast((rows.dtype, *rows.shape[1:]))
+        dtype, row_shape = self.group.broadcast((rows.dtype, rows.shape[1:]))
         lengths = counts * dtype.itemsize * math.prod(row_shape)
         parts = int(lengths.max()) // shared_file.CHUNK_BYTES + 1
         spans = (slice(len(rows) * k // parts, len(rows) * (k + 1) // parts) for k in range(parts))

@@ -65,7 +65,10 @@ def raw_bytes(array: Array) -> Array:
 
 
 def _block_checksums(data: Array) -> Array:
-    return np.fromiter(map(zlib.crc32, data.reshape(-1, BLOCK_BYTES)), np.uint32)
+    raw = data.data
+    return np.array(
+        [zlib.crc32(raw[at : at + BLOCK_BYTES]) for at in range(0, len(raw), BLOCK_BYTES)], np.uint32
+    )
 
 
 class SharedFile:
@@ -94,9 +97,10 @@ class SharedFile:
             assert self.file is not None
             self.file.seek(offset)
             self.file.write(data)
-            if len(data) > 16 * BLOCK_BYTES and hasattr(os, "posix_fadvise"):
+            if len(data) >= CHUNK_BYTES // 4:
                 # This starts the disk's work now, which the final flush would otherwise wait for.
-                os.posix_fadvise(self.file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
+                with suppress(AttributeError, OSError):  # it is only advice, and not every system takes it
+                    os.posix_fadvise(self.file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
 
     def _put(self, pieces: list[tuple[int, Array]]) -> None:
         if self._all_reach_it:
@@ -141,7 +145,7 @@ class SharedFile:
         if blocks_end:
             self._put([(offset + at, block)])
         self._put_here((offset + blocks_end, rest))
-        return Checksums(np.concatenate([*checksums, _block_checksums(block)]), zlib.crc32(rest))
+        return Checksums(np.concatenate([*checksums, _block_checksums(block)]), zlib.crc32(rest.data))
 
 
 class FirstProcessAlone(SharedFile):
