@@ -13,7 +13,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_copy
 from dtn.kernels.residuals import add_squares, add_values
-from dtn.layouts.numbering import distinct
+from dtn.layouts.numbering import Numbering, distinct
 from dtn.layouts.products import panels
 from dtn.networks.contraction import contract
 from dtn.networks.core import Core
