@@ -65,7 +65,11 @@ def _consistency(x: Stored, model: Factorization, rank: int) -> float | None:
 
 def _split_half(x: Stored, mode: int, options: Options) -> float:
     """How alike, in the other modes, the components are that two halves of a mode's slices give."""
-    first, second = (fitted(half(x, mode, which, options.seed), options) for which in (0, 1))
+    # The same start would lead both halves to the same local minimum, and so flatter them.
+    first, second = (
+        fitted(half(x, mode, which, options.seed), replace(options, seed=options.seed + which))
+        for which in (0, 1)
+    )
     others = [other for other in range(len(x.shape)) if other != mode]
     return factor_match(components_only(first), components_only(second), weights=False, modes=others)
 

@@ -51,7 +51,8 @@ strong {{ color: {plots.ORANGE} }}
 .top {{ width: 100%; font-size: 12.5px; line-height: 1.3 }}
 .top td {{ padding: 0 6px 0 0 }}
 .top td:nth-child(2) {{ width: 30% }}
-.top td:last-child {{ width: 48px; white-space: nowrap; text-align: right; font-variant-numeric: tabular-nums }}
+.top td:last-child {{ width: 48px; white-space: nowrap; text-align: right;
+                      font-variant-numeric: tabular-nums }}
 .top div {{ height: 9px; background: {plots.BLUE} }}
 .top .negative {{ background: {plots.ORANGE} }}
 """

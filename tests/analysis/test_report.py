@@ -6,7 +6,9 @@ import pytest
 from small_models import KINDS, LABELS, small_model, spread
 
 import dtn
-from dtn.analysis.components import components
+from dtn.analysis.components import components, offsets
+from dtn.analysis.result import result_of
+from dtn.networks.core import Core
 from dtn.networks.factorization import Record
 
 pytest.importorskip("matplotlib")
@@ -113,3 +115,65 @@ def test_a_zero_model_has_a_report(tmp_path):
     for model in (dtn.CP(None, [np.zeros((2, 1))] * 2), dtn.Tucker([[1]], [np.zeros((2, 1))] * 2)):
         model.report(tmp_path / "m.html")
         assert "nan" not in "".join(Page(tmp_path / "m.html").texts[3:]).lower().split()
+
+
+@pytest.mark.mpi
+def test_shares_and_overlaps_are_those_of_the_dense_terms(group):
+    model, dense = small_model("cp")
+    terms = np.einsum("a,ia,ja,ka->aijk", model.weights, *model.factors).reshape(3, -1)
+    found = result_of(spread(model, group).factorization).terms
+    np.testing.assert_allclose(found.shares, terms @ dense.ravel() / (dense**2).sum())
+    units = terms / np.linalg.norm(terms, axis=1, keepdims=True)
+    np.testing.assert_allclose(found.cosines, units @ units.T)
+    assert found.excess == pytest.approx(np.linalg.norm(terms) / np.linalg.norm(dense))
+
+
+def test_the_result_comes_first_and_the_timing_last(tmp_path):
+    model = awkward_model()
+    shares = Core(np.array([-0.5, 0.1, 0.6, 1.0]), np.arange(4))
+    model.factorization.explained = [shares, shares]
+    model.report(tmp_path / "m.html")
+    texts = Page(tmp_path / "m.html").texts
+    headings = ["Share of each component", "Overlap between components", "How well the slices are explained"]
+    places = [texts.index(heading) for heading in (*headings, "Component 1", "Run", "Time by phase")]
+    assert places == sorted(places) and not any("cancel" in text for text in texts)
+    assert texts[texts.index("day") :][:3] == ["day", "10%", "50%"]  # the median, and the part under 25%
+
+
+def test_a_report_says_when_components_cancel(tmp_path):
+    nearly_equal = [[1, 1], [0, 0.01]]
+    dtn.CP([100, -100], [nearly_equal] * 3).report(tmp_path / "m.html")
+    assert any("cancel each other" in text for text in Page(tmp_path / "m.html").texts)
+
+
+def test_long_decimals_are_rounded_but_stay_distinct():
+    labels = ["0.30000000000000004", "250.01", "1234567.891", "20240101", "5.00000011", "5.00000022"]
+
+    def shown(top, ordered=True):
+        model = dtn.CP(None, [np.arange(6.0, 0, -1)[:, None], [[1]]], labels=[labels, None]).factorization
+        model.axes = replace(model.axes[0], ordered=ordered), model.axes[1]
+        return components(model, slice(1), top)[0].loadings[0].labels
+
+    assert shown(5) == ["0.3", "250.01", "1234568", "20240101", "5"]
+    assert shown(6)[-2:] == ["5.0000001", "5.0000002"]
+    assert shown(6, ordered=False) == labels
+
+
+@pytest.mark.parametrize("kind", ["cp", "pitf", "tucker"])
+def test_offsets_are_named(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=12)
+    stars = 3 + effects[:, None, None] + rng.normal(size=(10, 1)) + 0.1 * rng.normal(size=(12, 10, 8))
+    model = dtn.fit(stars, 1, kind, missing=True, offsets=True, max_sweeps=10)
+    model.report(tmp_path / "m.html")
+    texts, columns = Page(tmp_path / "m.html").texts, list(model.to_frames()["mode1"])
+    if kind == "tucker":
+        assert columns == [0, "constant"] and any("offsets are mixed" in text for text in texts)
+        return
+    assert {name for name in columns if isinstance(name, str)} == {f"mode{n} offset" for n in (1, 2, 3)}
+    assert {f"Offsets of mode{n}" for n in (1, 2, 3)} <= set(texts)
+    assert sum(text.startswith("Component ") for text in texts) == len(columns) - 3
+    if kind == "cp":
+        (loading,) = offsets(model.factorization, 12)[0].loadings
+        values = dict(zip(map(int, loading.labels), loading.values, strict=True))
+        np.testing.assert_allclose([values[at] for at in range(12)], effects - effects.mean(), atol=0.2)
