@@ -6,6 +6,7 @@ top      exact top 10 among 10^6 slices, rank 32, against FAISS's flat index (ne
 tucker   pairs on a 40^4 core, processes against one: 1.7x for two
 command  `dtn similar` on the flights model, whole command: under 1 s
 stream   one search among 10^8 fibers that are never stored: no target
+data     100 slices' neighbours by the data's cosines, against SciPy's sparse product: 10x, recall 0.95
 """
 
 import sys
@@ -67,13 +68,26 @@ def stream(bench: Bench, cores: int) -> None:
     bench.row("top 10 among 10^8 fibers, rank 25", cores, run.get("seconds"), "-", None, notes)
 
 
-ROWS = {row.__name__: row for row in (sizes, naive, top, tucker, command, stream)}
+def data(bench: Bench, cores: int) -> None:
+    for name in bench.args.tensors:
+        if run := bench.dtn(
+            "queries.neighbours_in_data", cores, path=bench.args.data / f"{name}.tns", count=100
+        ):
+            notes = (
+                f"recall {run['recall']:.3f}, and {run['recall of the model']:.3f} by the model alone; "
+                f"{figure(run['scipy index'], 's')} of SciPy's time builds its matrices"
+            )
+            bench.row(f"{name}: top 10 for 100, by the data", cores, run["dtn"], "SciPy", run["scipy"], notes)
+
+
+ROWS = {row.__name__: row for row in (sizes, naive, top, tucker, command, stream, data)}
 
 
 def main() -> None:
     parser = options(__doc__, list(ROWS))
     parser.add_argument("--measures", type=list_of(str), default=["cosine", "inner", "euclidean"])
     parser.add_argument("--spreads", type=list_of(float), default=[0, 1], help="of the slices' log norms")
+    parser.add_argument("--tensors", type=list_of(str), default=["docwords", "source"], help="for `data`")
     args = parser.parse_args()
     bench = Bench("similarity", args)
     for row, cores in product(args.rows, args.cores):

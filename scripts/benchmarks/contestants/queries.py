@@ -127,3 +127,32 @@ def streamed(side: int, rank: int) -> Result:
 
     similarity = dtn.CP(None, random_factors([side, side, 100], rank)).similarity(0, 1)
     return {"seconds": best_time(lambda: similarity.top([[0, 0]]), 0, 1)}
+
+
+def neighbours_in_data(path: str, count: int) -> Result:
+    """The ten nearest slices of the first mode by the data's cosines, for `count` random queries."""
+    import scipy.sparse
+
+    import dtn
+
+    x = dtn.read(path)
+    similarity = dtn.fit(x, 25, max_sweeps=10).similarity(0)
+    rows, *others = x.columns
+    queries = np.random.default_rng(0).choice(np.flatnonzero(np.bincount(rows)), count, replace=False)
+    result = {"dtn": best_time(lambda: similarity.top(queries, 10, data=x), least=2)}
+
+    start = time.perf_counter()
+    _, columns = np.unique(np.ravel_multi_index(others, x.shape[1:]), return_inverse=True)
+    matrix = scipy.sparse.csr_array((x.values, (rows, columns)))
+    transposed = matrix.T.tocsr()
+    norms = np.sqrt(np.bincount(rows, x.values**2)).clip(1e-100)
+    result["scipy index"] = time.perf_counter() - start
+    cosines = (matrix[queries] @ transposed).toarray() / norms[queries, None] / norms
+    cosines[np.arange(count), queries] = -1
+    tenth = np.sort(cosines)[:, -10, None]
+    result["scipy"] = time.perf_counter() - start
+
+    for name, data in (("recall", x), ("recall of the model", None)):
+        found = similarity.top(queries, 10, data=data)[0][:, :, 0]
+        result[name] = float(np.mean(np.take_along_axis(cosines, found, 1) >= tenth - 1e-9))
+    return result
