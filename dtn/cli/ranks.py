@@ -14,7 +14,7 @@ from dtn.parallel import signals
 MOST_RANKS = 1000
 
 
-def parse_ranks(text: str) -> list[int]:
+def parse_ranks(text: str, name: str = "--ranks") -> list[int]:
     """Numbers and ranges, as in `2,4,10:50:10`. A range includes its end."""
     ranks: list[int] = []
     try:
@@ -25,9 +25,9 @@ def parse_ranks(text: str) -> list[int]:
                 raise ValueError
             ranks += range(first, last + 1, step)[: MOST_RANKS + 1]
     except ValueError:
-        raise InputError(f"--ranks must be positive and look like 2,4,8 or 5:50:5, not {text!r}") from None
+        raise InputError(f"{name} must be positive and look like 2,4,8 or 5:50:5, not {text!r}") from None
     if len(ranks) > MOST_RANKS:
-        raise InputError(f"--ranks may list at most {MOST_RANKS} ranks")
+        raise InputError(f"{name} may list at most {MOST_RANKS} ranks")
     return list(dict.fromkeys(ranks))
 
 

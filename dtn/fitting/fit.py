@@ -22,7 +22,7 @@ from dtn.fitting.starts.given import continued_start, in_data_order
 from dtn.layouts import Source, Tensor
 from dtn.networks.factorization import Factorization
 from dtn.networks.merging import mode_groups
-from dtn.parallel import signals, threads
+from dtn.parallel import launch, signals, threads
 from dtn.tensors.function import FunctionTensor
 
 SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
@@ -119,6 +119,8 @@ def _fit(x: Tensor, options: Options) -> Factorization:
 
 
 def fitted(x: Tensor, options: Options) -> Factorization:
+    if not options.threads:
+        launch.note_idle_cores()
     if options.samples:
         require_room_for_samples(options.samples, len(x.shape), x.group)
     with threads.using(options.threads or x.group.cores):

@@ -13,6 +13,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_copy
 from dtn.kernels.residuals import add_squares, add_values
+from dtn.kernels.sizes import at_least
 from dtn.layouts.numbering import Numbering, distinct
 from dtn.layouts.products import panels
 from dtn.networks.contraction import contract
@@ -63,7 +64,7 @@ class SparseResiduals(Residuals):
         self.model = replace(model, cores=cores, group=local())
         self.factors: tuple[Array, ...] = ()
         is_cp = replace(network, terms=network.terms[:-1]).is_khatri_rao and cores[-1].positions is None
-        if is_cp and x.nnz >= WORTH_COMPILING:
+        if is_cp and at_least(x.nnz, WORTH_COMPILING):
             factors = (cores[network.core_of(mode)].matrix for mode in range(len(x.shape)))
             self.factors = tuple(threads.each(lambda factor: padded_copy(factor, dtype), factors))
             self.weights = padded_copy(cores[-1].matrix, dtype)

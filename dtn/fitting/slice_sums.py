@@ -7,6 +7,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.fitting.residuals import residuals
+from dtn.kernels.sizes import at_least
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.slices import slice_squares
@@ -73,7 +74,7 @@ def explained_shares(model: Factorization, x: Any, norm: float) -> list[Core] | 
     """
     if not isinstance(x, SparseTensor | DenseTensor) or not 1e-140 < norm < 1e140:
         return None
-    dtype = np.float32 if x.nnz >= LARGE and 1e-10 < norm < 1e15 else np.float64
+    dtype = np.float32 if at_least(x.nnz, LARGE) and 1e-10 < norm < 1e15 else np.float64
     shares = []
     for sums in slice_sums(model, x, list(range(len(x.shape))), dtype):
         kept = sums.data > 0

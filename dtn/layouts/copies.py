@@ -16,6 +16,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.kernels import columns as kernels
 from dtn.kernels.fibers import skip_below
+from dtn.kernels.sizes import at_least, fits_16_bits
 from dtn.layouts.numbering import Numbering, tallied
 from dtn.parallel import threads
 from dtn.tensors.ordering import ascends
@@ -38,11 +39,10 @@ def scattered(keys: Array, starts: Array, column: Array) -> Array:
 
 def encoded(values: Array, nnz: int) -> tuple[Array, Array]:
     """Counts and ratings have few distinct values: (16-bit codes, table), or else (values, no table)."""
-    if nnz >= LARGE and len(values):
+    if at_least(nnz, LARGE) and len(values):
         table, codes = np.empty(1 << 16, np.uint64), np.empty(len(values), np.uint16)
-        if (
-            used := kernels.encode(values.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
-        ) >= 0:
+        used = kernels.encode(values.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
+        if used >= 0 and fits_16_bits(used):
             return codes, table[:used].view(np.float64)
     return values, np.zeros(0)
 
@@ -82,7 +82,7 @@ class Copy:
     @cached_property
     def long_fibers(self) -> Fibers | None:
         count, middle = len(self.values), self.ids[:-1]
-        if count < LARGE or not middle:
+        if not at_least(count, LARGE) or not middle:
             return None
         at = np.arange(1, count, 1 + count // 4099)
         if np.any([ids[at] != ids[at - 1] for ids in middle], axis=0).sum() * LONG_FIBER > len(at):
@@ -147,7 +147,7 @@ def sorted_copies(
     """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory."""
     order, sizes = len(columns), [len(numbering.positions) for numbering in numberings]
     values, table = encoded(values, nnz)
-    kinds = [np.uint16 if size <= 1 << 16 and nnz >= 16 * LARGE else np.uint32 for size in sizes]
+    kinds = [np.uint16 if fits_16_bits(size) and at_least(nnz, 16 * LARGE) else np.uint32 for size in sizes]
     ids = threads.each(lambda mode: numberings[mode].ids(columns[mode], kinds[mode]), range(order))
     columns.clear()
 

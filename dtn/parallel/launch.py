@@ -72,6 +72,7 @@ def local() -> Group:
     return Group(cores=_fair_cores([visible_cores()] * _signs().least))
 
 
+@cache  # so that it is said once
 def note_idle_cores() -> None:
     """Say so if Open MPI's mpirun, which binds processes unasked, leaves cores of their share idle."""
     neighbours = _setting("OMPI_COMM_WORLD_LOCAL_SIZE")

@@ -56,7 +56,7 @@ def test_idle_cores_are_named(monkeypatch, caplog):
         monkeypatch.delenv(name, raising=False)
     for processes in ("8", "2"):
         monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", processes)
-        launch.note_idle_cores()
+        launch.note_idle_cores.__wrapped__()
     (said,) = caplog.messages
     assert "using 1 thread" in said and "--bind-to none` each would use 4" in said
 
