@@ -16,6 +16,8 @@ from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.schedules.choice import FEWEST_SAMPLES
 from dtn.fitting.schedules.exact import Finished
 from dtn.fitting.spectral.compressed import compressed
+from dtn.fitting.spectral.svd import projection_fit
+from dtn.fitting.stage import Progress
 from dtn.fitting.starts import direct
 from dtn.fitting.starts.fresh import fresh_start, start_name
 from dtn.fitting.starts.given import continued_start, in_data_order
@@ -88,7 +90,11 @@ def _run_start(
     with watchers.watching(plan, checkpoint.watch, deadline) as watching:
         stop = loop.run(parts, state, options, watching)
     checkpoint.close(state, stop)
-    model, progress = loop.result(parts, state, loop.is_hurried(stop, options))
+    if direct.is_final(options):
+        with meter.phase("evaluate"):
+            model, progress = state.model, Progress(projection_fit(source, state.model), fit_is_exact=True)
+    else:
+        model, progress = loop.result(parts, state, loop.is_hurried(stop, options))
     return Outcome(model, progress, stop, state.schedule, state.history)
 
 
