@@ -20,10 +20,15 @@ from dtn.errors import InputError, unknown
 from dtn.parallel import launch, memory, subsets
 from dtn.scaling import results
 from dtn.storage.atomic import check_output, replacing
+from dtn.storage.names import chosen_name, opens_with
 
 command = typer.Typer(rich_markup_mode=None)
-HEADER = ("processes", "seconds", "least", "most", "speed-up", "efficiency", "received", "memory", "work", "")
+HEADER = (
+    *("processes", "seconds", "least", "most", "speed-up", "efficiency", "waiting", "calls", "received"),
+    *("evaluating", "memory", "work", ""),
+)
 IMAGES = ("png", "pdf", "svg")
+SHAPES = {"sparse": [50_000, 100_000, 5_000], "dense": [256] * 3, "similarity": [1000] * 4}
 
 
 def _counts(text: str, name: str) -> list[int]:
@@ -55,11 +60,15 @@ def run(
     processes: Annotated[str | None, option("As in 1,2,4. Default: doublings up to all.")] = None,
     runs: Annotated[int, option("Timed runs at each point.", "--runs")] = 3,
     nnz: Annotated[float, option("Generated nonzeros; with --weak, for each process.")] = 2e6,
+    dense: Annotated[bool, option("Generate a dense tensor instead.", "--dense")] = False,
     model: Annotated[str | None, option("As for `dtn fit`.")] = None,
-    rank: Annotated[str, option("As for `dtn fit`; for similarity, the core's side.")] = "25",
-    method: Annotated[str, option("als, leverage, product, or a published name.")] = "als",
+    rank: Annotated[
+        str | None, option("As for `dtn fit`; for similarity, the core's side. Default: 25.")
+    ] = None,
+    error: Annotated[float | None, option("As for `dtn fit`, in place of a rank.")] = None,
+    method: Annotated[str | None, option("As for `dtn fit`. Default: als, or auto with --error.")] = None,
     samples: Annotated[int | None, option("For a sampled method. Default: 65536.")] = None,
-    sweeps: Annotated[int, option("Sweeps in each run.")] = 10,
+    sweeps: Annotated[int | None, option("Sweeps in each run. Default: 10; auto stops by itself.")] = None,
     pairs: Annotated[int, option("Similarity queries; with --weak, for each process.")] = 2048,
     mode_growth: Annotated[float | None, option("Weak: modes grow as P to this. Default: 1/order.")] = None,
     sample_growth: Annotated[float, option("Weak: samples grow as P to this power.")] = 0.0,
@@ -72,14 +81,16 @@ def run(
     from dtn.scaling.study import Study, point
 
     given = {name: value for name, value in locals().items() if name in Study.__annotations__}
-    shape = read.given.get("shape") or ([1000] * 4 if job == "similarity" else [50_000, 100_000, 5_000])
+    shape = read.given.get("shape") or SHAPES[job if job == "similarity" else "dense" if dense else "sparse"]
     if not data and (stray := read.given.keys() - {"shape"}):
         hint = "; --runs sets how often a point is timed" * ("repeats" in stray)
         raise InputError(f"--{min(stray).replace('_', '-')} applies only to a file{hint}")
     if runs < 1 or not float(nnz).is_integer():
         raise InputError("--runs and --nnz must be whole numbers above 0")
     given |= {"data": [str(path) for path in data or ()], "read": read.given, "shape": shape, "nnz": int(nnz)}
-    given |= {"rank": parse_rank(rank), "mode_growth": 1 / len(shape) if mode_growth is None else mode_growth}
+    given["rank"] = parse_rank(rank) if rank else 25 if error is None else None
+    given["method"] = method or ("als" if error is None else "auto")
+    given["mode_growth"] = 1 / len(shape) if mode_growth is None else mode_growth
     study, world = Study(**given), launch.world()
     most = world.size if launch.launched() else max(1, len(launch.visible_cores()) // threads)
     counts = (
@@ -110,17 +121,17 @@ def _make_folder(folder: Path) -> None:
 
 
 def _cells(row: dict[str, Any]) -> list[Any]:
-    times = [
-        row[name] and float(f"{row[name]:.3g}")
-        for name in ("seconds", "least", "most", "speedup", "efficiency")
-    ]
-    amounts = [memory.format_bytes(row[name]) for name in ("bytes", "memory")]
-    imbalance = row["imbalance"] and round(row["imbalance"], 2)
+    def rounded(*names: str) -> list[float | None]:
+        return [row[name] and float(f"{row[name]:.3g}") for name in names]
+
     return [
         row["processes"],
-        *times,
-        *amounts,
-        imbalance,
+        *rounded("seconds", "least", "most", "speedup", "efficiency", "waiting"),
+        row["calls"] and round(row["calls"]),
+        memory.format_bytes(row["bytes"]),
+        *rounded("evaluate_seconds"),
+        memory.format_bytes(row["memory"]),
+        *rounded("imbalance"),
         "more processes than cores" * row["oversubscribed"],
     ]
 
@@ -142,10 +153,12 @@ def plot(
     for series in () if json else studies:
         print(f"{series.name}: {results.description(series.study)}")
         print_table(HEADER, map(_cells, series.rows))
-    with launch.world().agreed():
-        if launch.world().process == 0:
+    world = launch.world()
+    table = chosen_name([folder / "scaling.csv"], "table of a study", opens_with("study,processes,"), world)
+    with world.agreed():
+        if world.process == 0:
             _make_folder(folder)
-            with replacing(folder / "scaling.csv") as temporary, open(temporary, "w", newline="") as file:
+            with replacing(table) as temporary, open(temporary, "w", newline="") as file:
                 writer = csv.DictWriter(file, list(rows[0]))
                 writer.writeheader()
                 writer.writerows(rows)

@@ -1,32 +1,33 @@
-"""Seconds, bytes and memory by phase."""
+"""Seconds, communication and memory by phase."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+
+import numpy as np
 
 from dtn.kernels import jit
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 
 INNER = ("sample", "solve")  # the parts of "sweeps"
-
-
-def least_mean_largest(amounts: Sequence[float]) -> list[float]:
-    return [min(amounts), sum(amounts) / len(amounts), max(amounts)]
+ALWAYS = ("seconds", "bytes", "calls", "waiting")  # what is recorded for every phase
 
 
 class Meter:
     """Phases may nest. Time spent in compiling or loading kernels counts only as "compile".
 
-    `memory` is the process's peak so far, at the end of each phase.
+    `calls` are the blocking calls of MPI, and `waiting` the seconds in them. `memory` is the process's
+    peak so far, at the end of each phase.
     """
 
     def __init__(self, group: Group) -> None:
         self.group = group
         self.seconds: dict[str, float] = defaultdict(float)
         self.bytes: dict[str, int] = defaultdict(int)
+        self.calls: dict[str, int] = defaultdict(int)
+        self.waiting: dict[str, float] = defaultdict(float)
         self.memory: dict[str, int] = {"read": memory.peak()}
         self.counts = {"work": 0, "entries": 0}
         self._compiled = jit.seconds
@@ -37,34 +38,35 @@ class Meter:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        began, received = time.perf_counter() - jit.seconds, self.group.received
+        group, began = self.group, time.perf_counter() - jit.seconds
+        received, calls, waiting = group.received, group.calls, group.waiting
         try:
             yield
         finally:
             self.seconds[name] += time.perf_counter() - jit.seconds - began
             self.seconds["compile"] += jit.seconds - self._compiled
             self._compiled = jit.seconds
-            self.bytes[name] += self.group.received - received
+            self.bytes[name] += group.received - received
+            self.calls[name] += group.calls - calls
+            self.waiting[name] += group.waiting - waiting
             if name not in INNER:  # asking takes as long as a small solve
                 self.memory[name] = memory.peak()
 
     def spread(self) -> dict[str, dict[str, list[float]]]:
         """Each phase's least, mean and largest amounts over processes. Every process makes this call."""
-        mine: dict[str, Any] = {
-            "seconds": dict(self.seconds),
-            "bytes": dict(self.bytes),
-            "memory": self.memory,
-        }
+        group = self.group
+        mine: dict[str, Mapping[str, float]] = {what: getattr(self, what) for what in (*ALWAYS, "memory")}
         mine |= {what: {"sweeps": count} for what, count in self.counts.items()}
-        everyone = self.group.allgather(mine)
-        return {
-            name: {
-                what: least_mean_largest([one[what].get(name, 0) for one in everyone])
-                for what in mine
-                if name in mine[what] or what == "bytes"
-            }
-            for name in self.seconds
-        }
+        keys = group.broadcast(
+            [(name, what) for name in self.seconds for what in mine if what in ALWAYS or name in mine[what]]
+        )
+        amounts = np.array([mine[what].get(name, 0) for name, what in keys], float)
+        figures = zip(group.min(amounts), group.sum(amounts) / group.size, group.max(amounts), strict=True)
+        phases: dict[str, dict[str, list[float]]] = defaultdict(dict)
+        for (name, what), (least, mean, largest) in zip(keys, figures, strict=True):
+            kind = float if what in ("seconds", "waiting") else int
+            phases[name][what] = [kind(least), float(mean), kind(largest)]
+        return dict(phases)
 
     def slowest(self) -> dict[str, float]:
         """Each phase's seconds on its slowest process. Every process makes this call."""

@@ -23,6 +23,11 @@ def _name(study: dict[str, Any]) -> str:
     return f"{'weak' if study['weak'] else 'strong'}-{what}-{checksum:08x}"
 
 
+def unit_of(study: dict[str, Any]) -> str:
+    """What the study's seconds are for: a "sweep", a whole "fit", or a "batch" of queries."""
+    return study.get("unit", "sweep" if study["job"] == "fit" else "batch")
+
+
 def save(point: dict[str, Any], folder: Path) -> None:
     """A point that is run again gets a file of its own, and its repeats count with the earlier ones."""
     point = plain(point)
@@ -51,7 +56,13 @@ def _row(points: list[dict[str, Any]]) -> dict[str, Any]:
     def phase(name: str) -> float:
         return median(run["phases"].get(name, {"seconds": [0.0] * 3})["seconds"][1] for run in runs)
 
-    times = {"seconds": median(seconds), "least": min(seconds), "most": max(seconds)}
+    def typical(name: str) -> float | None:
+        """None for runs by a version that did not record it."""
+        amounts = [run[name] for run in runs if name in run]
+        return median(amounts) if amounts else None
+
+    times: dict[str, float | None] = {"seconds": median(seconds), "least": min(seconds), "most": max(seconds)}
+    times["waiting"] = typical("waiting")
     times |= {f"{name}_seconds": phase(name) for name in PHASES}
     times["compile_seconds"] = point["compile_seconds"]
     _, mean, most = runs[0]["phases"].get("sweeps", {}).get("work", (0, 0, 0))
@@ -63,10 +74,15 @@ def _row(points: list[dict[str, Any]]) -> dict[str, Any]:
         "shape": "x".join(map(str, point["size"]["shape"])),
         **{name: point["size"].get(name) for name in ("nnz", "samples", "pairs")},
         "repeats": len(runs),
+        "unit": unit_of(point["study"]),
         **(dict.fromkeys(times) if crowded else times),
         "speedup": None,
         "efficiency": None,
-        "bytes": max(run["bytes"] for run in runs),
+        "bytes": round(max(run["bytes"] for run in runs)),
+        "calls": typical("calls"),
+        "evaluate_bytes": runs[0]["phases"].get("evaluate", {"bytes": [0] * 3})["bytes"][2],
+        "sweeps": typical("sweeps"),
+        "result": typical("result"),
         "memory": max(
             part["memory"][2] for run in runs for part in run["phases"].values() if "memory" in part
         ),
@@ -111,10 +127,14 @@ def description(study: dict[str, Any]) -> str:
     if study["job"] == "similarity":
         what = f"{study['pairs']:,} pairs{' a process' * study['weak']} in a Tucker core of "
         return f"{what}{study['rank']}^{len(study['shape'])}"
-    what = f"{study['method']}, {study['model']} of rank {study['rank']}, {study['sweeps']} sweeps, "
+    size = f"to an error of {study['error']:g}" if study.get("error") else f"of rank {study['rank']}"
+    timed = f"{study['sweeps']} sweeps" if unit_of(study) == "sweep" else "the whole fit"
+    what = f"{study['method']}, {study['model']} {size}, {timed}, "
     if study["data"]:
         return what + Path(study["data"][0]).name
-    what += f"{study['nnz']:,} nonzeros"
+    what += (
+        f"dense {'x'.join(map(str, study['shape']))}" if study.get("dense") else f"{study['nnz']:,} nonzeros"
+    )
     growth = (
         f" a process; modes grow as P^{study['mode_growth']:.3g}, samples as P^{study['sample_growth']:.3g}"
     )

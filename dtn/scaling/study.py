@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from typing import Any
 
@@ -18,11 +18,13 @@ from dtn.parallel import launch, memory, subsets
 from dtn.parallel.group import Group
 from dtn.scaling.power_law import power_law
 from dtn.scaling.results import FORMAT
+from dtn.scaling.smooth import smooth
 from dtn.similarity.queries import Similarity
 from dtn.similarity.timing import random_tucker
 
 JOBS = ("fit", "similarity")
 SAMPLES = 1 << 16
+SWEEPS = 10
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class Study:
     read: dict[str, Any]
     shape: Sequence[int]
     nnz: int
+    dense: bool
     model: str | None
     rank: Any
+    error: float | None
     method: str
     samples: int | None
-    sweeps: int
+    sweeps: int | None
     pairs: int
     mode_growth: float  # on P processes, each mode is P ** this times as long
     sample_growth: float
@@ -49,51 +53,88 @@ class Study:
     def __post_init__(self) -> None:
         if self.job not in JOBS:
             raise unknown("job", self.job, JOBS)
-        for name in ("sweeps", "pairs", "threads", "nnz"):
+        for name in ("pairs", "threads", "nnz", *["sweeps"] * (self.sweeps is not None)):
             require_number(name, getattr(self, name), 1, whole=True)
         for name in ("mode_growth", "sample_growth"):
             require_number(name, getattr(self, name), 0, below=2)
         if self.data and (self.weak or self.job != "fit"):
             raise InputError("only a strong study of a fit takes a file; the others generate their input")
+        if self.dense and self.data:
+            raise InputError("--dense generates a tensor, so it takes no file")
         if self.job == "similarity":
+            if self.dense or self.error is not None:
+                raise InputError("--dense and --error apply only to a fit")
             require_number("the rank of a similarity study", self.rank, 1, whole=True)
             if len(set(self.shape)) > 1:
                 raise InputError(f"a similarity study needs modes of one size, not {tuple(self.shape)}")
-        elif (method := self.settings(1).parts).adaptive or method.direct:
-            raise InputError(
-                f"a study pins its method's sweeps, and {self.method} does not; "
-                "choose als, leverage or product"
-            )
+        else:
+            self.options(1)  # which refuses what a fit would
+
+    def _asked(self) -> Options:
+        given = {name: getattr(self, name) for name in ("rank", "error", "model", "method", "samples")}
+        return Options(**given, seed=self.seed, threads=self.threads)
+
+    @property
+    def unit(self) -> str:
+        """What is timed. Where the method chooses its own sweeps, or has none, it is the whole fit."""
+        if self.job == "similarity":
+            return "batch"
+        method = self._asked().parts
+        return "fit" if method.adaptive or method.direct or self.error is not None else "sweep"
 
     def grown(self, amount: int, processes: int, power: float = 1.0) -> int:
         return round(amount * processes**power) if self.weak else amount
 
-    def settings(self, processes: int, sweeps: int | None = None) -> Options:
-        given: dict[str, Any] = {name: getattr(self, name) for name in ("rank", "model", "method", "seed")}
-        samples = self.samples or (SAMPLES if Options(**given).parts.sampler else None)
-        samples = samples and self.grown(samples, processes, self.sample_growth)
-        return Options(
-            **given, samples=samples, max_sweeps=sweeps or self.sweeps, tol=0, threads=self.threads
-        )
+    def options(self, processes: int) -> Options:
+        options = self._asked()
+        if self.unit == "sweep":
+            samples = self.samples or (SAMPLES if options.parts.sampler else None)
+            options = replace(options, samples=samples, max_sweeps=SWEEPS, tol=0)
+        samples = options.samples and self.grown(options.samples, processes, self.sample_growth)
+        return replace(options, samples=samples, max_sweeps=self.sweeps or options.max_sweeps)
+
+    def described(self) -> dict[str, Any]:
+        """For a point's file."""
+        if self.job == "similarity":
+            return asdict(self) | {"unit": self.unit}
+        options = self.options(1)
+        sweeps = options.max_sweeps if self.unit == "sweep" else self.sweeps
+        return asdict(self) | {"unit": self.unit, "model": options.model, "sweeps": sweeps}
 
 
 Repeat = Callable[[bool], dict[str, Any]]  # its argument says that the run only warms up
 
 
-def _fits(study: Study, group: Group, read: Callable[..., Any]) -> tuple[dict[str, Any], Repeat]:
+def _figures(phase: dict[str, list[float]], units: int = 1) -> dict[str, Any]:
+    """Of one unit of a phase: the largest seconds, bytes and calls, and the mean seconds in MPI."""
+    largest = {what: phase[what][2] / units for what in ("seconds", "bytes", "calls")}
+    return largest | {"waiting": phase["waiting"][1] / units}
+
+
+def _tensor(study: Study, group: Group, read: Callable[..., Any]) -> Any:
     if study.data:
-        x = read(study.data, comm=group)
-    else:
-        shape = [study.grown(size, group.size, study.mode_growth) for size in study.shape]
-        x = power_law(shape, study.grown(study.nnz, group.size), study.seed, group)
+        return read(study.data, comm=group)
+    shape = [study.grown(size, group.size, study.mode_growth) for size in study.shape]
+    if study.dense:
+        return smooth(shape, study.seed, group)
+    return power_law(shape, study.grown(study.nnz, group.size), study.seed, group)
+
+
+def _fits(study: Study, group: Group, read: Callable[..., Any]) -> tuple[dict[str, Any], Repeat]:
+    x, options = _tensor(study, group, read), study.options(group.size)
 
     def repeat(warming: bool) -> dict[str, Any]:
-        run = fitted(x, study.settings(group.size, min(2, study.sweeps) if warming else None)).run
-        assert run is not None and run.history
-        seconds, received = run.seconds["sweeps"] / run.sweeps, run.history[-1].bytes
-        return {"seconds": seconds, "bytes": received, "result": run.fit, "phases": run.phases}
+        meter, brief = Meter(group), warming and study.unit == "sweep"
+        with meter.phase("fit"):
+            run = fitted(x, replace(options, max_sweeps=min(2, options.max_sweeps)) if brief else options).run
+        assert run is not None
+        if study.unit == "sweep":
+            figures = _figures(run.phases["sweeps"], run.sweeps) | {"bytes": run.history[-1].bytes}
+        else:
+            figures = _figures(meter.spread()["fit"])
+        return figures | {"result": run.fit, "sweeps": run.sweeps, "phases": run.phases}
 
-    return {"shape": x.shape, "nnz": x.nnz, "samples": study.settings(group.size).samples}, repeat
+    return {"shape": x.shape, "nnz": x.nnz, "samples": options.samples}, repeat
 
 
 def _queries(study: Study, group: Group) -> tuple[dict[str, Any], Repeat]:
@@ -109,8 +150,7 @@ def _queries(study: Study, group: Group) -> tuple[dict[str, Any], Repeat]:
         with meter.phase("queries"):
             total = float(similarity.pairs(keys[0], keys[1], "cosine").sum())
         phases = meter.spread()
-        seconds, received = (phases["queries"][what][2] for what in ("seconds", "bytes"))
-        return {"seconds": seconds, "bytes": received, "result": total, "phases": phases}
+        return _figures(phases["queries"]) | {"result": total, "phases": phases}
 
     return {"shape": study.shape, "pairs": pairs}, repeat
 
@@ -130,7 +170,7 @@ def point(study: Study, group: Group, repeats: int, read: Callable[..., Any]) ->
     versions = {name: metadata.version(name) for name in ("numpy", "numba", "mpi4py")}
     return {
         "format": FORMAT,
-        "study": asdict(study) | ({"model": study.settings(1).model} if study.job == "fit" else {}),
+        "study": study.described(),
         "versions": {"dtn": __version__, "python": platform.python_version(), "mpi": launch.library()}
         | versions,
         "processes": group.size,

@@ -13,6 +13,8 @@ from dtn.parallel.group import Group
 from dtn.scaling import results
 from dtn.scaling.counting import counted
 from dtn.scaling.power_law import power_law
+from dtn.scaling.smooth import smooth
+from dtn.scaling.study import Study, point
 
 SMALL = ("scaling", "run", "--nnz", "2000", "--shape", "300,200,100", "--rank", "3", "--sweeps", "2")
 
@@ -93,11 +95,47 @@ def test_a_similarity_study_gives_one_answer_and_the_table_follows_the_runs(run_
     assert crowded["oversubscribed"] and crowded["seconds"] is crowded["speedup"] is None
 
 
+@pytest.mark.mpi
+def test_the_smooth_tensor_is_the_same_on_any_processes(group):
+    x, alone = (smooth((90, 2, 100), 1, each).to_dense() for each in (group, launch.local()))
+    np.testing.assert_allclose(x, alone, atol=1e-13)
+    values = np.linalg.svd(x.reshape(90, -1), compute_uv=False)
+    assert 0.005 < np.linalg.norm(values[40:]) / np.linalg.norm(values) < 0.02
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("asked", "unit", "sweeps"),
+    [
+        (dict(method="leverage", samples=200, sweeps=3), "sweep", 3),
+        (dict(method="auto", sweeps=2), "fit", 2),
+        (dict(method="tt-svd"), "fit", 0),
+        (dict(method="auto", model="tucker", rank=None, error=0.5), "fit", 0),
+    ],
+)
+def test_a_dense_study_counts_its_calls_and_waiting(group, shared_path, asked, unit, sweeps):
+    fixed = dict(job="fit", weak=False, data=[], read={}, shape=[12, 10, 9], nnz=1, dense=True, pairs=1)
+    fixed |= dict(mode_growth=0, sample_growth=0, threads=1, seed=0)
+    defaults = dict(model=None, rank=2, error=None, samples=None, sweeps=None)
+    before = group.calls
+    found = point(Study(**fixed, **defaults | asked), group, 1, dtn.read)
+    (run,), made = found["runs"], group.calls - before
+    assert 0 < run["calls"] < made / 2 if group.size > 1 else run["calls"] == 0
+    assert (0 < run["waiting"] < run["seconds"]) == (group.size > 1)
+    if group.process == 0:
+        results.save(found | {"oversubscribed": False}, shared_path)
+        (series,) = results.load([shared_path])
+        (row,) = series.rows
+        assert (row["unit"], row["sweeps"], row["calls"]) == (unit, sweeps, run["calls"])
+        assert row["evaluate_seconds"] > 0 or asked["method"] == "auto"
+        assert "dense 12x10x9" in results.description(series.study)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((*SMALL, "--method", "auto"), "pins its method"),
-        ((*SMALL, "--method", "hosvd"), "pins its method"),
+        ((*SMALL, "--method", "hosvd", "--samples", "9"), "takes no samples"),
+        ((*SMALL, "x.npy", "--dense"), "takes no file"),
         ((*SMALL, "x.tns", "--weak"), "only a strong study"),
         (("scaling", "plot", "."), "holds no runs"),
     ],
