@@ -62,12 +62,14 @@ def sweep(parts: Parts, state: State, stage: Stage, tol: float) -> bool:
     source, meter, group = parts.objective.source, parts.meter, state.model.group
     bytes_before, work_before = meter.bytes["sweeps"], source.work
     with meter.phase("sweeps"):
-        last = _solve_all(parts, state, stage)
+        _prepare_model(parts, state, stage)
+        progress = parts.objective.move_all_cores(state, stage) if parts.objective.moves_all_cores else None
+        last = None if progress else _solve_all(parts, state, stage)
     received, touched = meter.bytes["sweeps"] - bytes_before, source.work - work_before
     meter.count(touched, source.entries_held)
     # Where the fit steers the method, finding it is part of the sweep's time.
     with meter.phase("sweeps" if parts.sketcher.method.adaptive and source.readable else "evaluate"):
-        progress = parts.objective.measure(state.model, stage, last)
+        progress = progress or parts.objective.measure(state.model, stage, last)
     seconds, received = group.max(np.array([meter.seconds["sweeps"], received])).tolist()
     state.history.append(
         Record(
@@ -94,17 +96,20 @@ def sweep(parts: Parts, state: State, stage: Stage, tol: float) -> bool:
     return verdict.converged
 
 
-def _solve_all(parts: Parts, state: State, stage: Stage) -> Problem:
-    """Returns the last problem, which may know the fit."""
-    objective, meter, cores = parts.objective, parts.meter, list(parts.constraints)
+def _prepare_model(parts: Parts, state: State, stage: Stage) -> None:
     if stage.origin:
         stage.origin(parts, state)
-    objective.balance(state.model, stage)
+    parts.objective.balance(state.model, stage)
     for move in stage.moves:
         move(parts, state)
     model = state.model
     for core in range(len(model.cores)):
         model.cores[core] = model.cores[core].astype(stage.dtype)
+
+
+def _solve_all(parts: Parts, state: State, stage: Stage) -> Problem:
+    """Returns the last problem, which may know the fit."""
+    objective, meter, model, cores = parts.objective, parts.meter, state.model, list(parts.constraints)
     gauged = objective.keeps_gauge(stage) and len(cores) == len(model.cores)
     if gauged:
         parts.family.before_sweep(model)

@@ -50,6 +50,12 @@ def _modes(name: str, modes: Any) -> list[str | int]:
     return [mode if isinstance(mode, str) else int(mode) for mode in listed]
 
 
+def _mode(name: str, mode: Any) -> str | int:
+    if not isinstance(mode, str | Integral) or isinstance(mode, bool):
+        raise InputError(f"{name} must be the name or number of one mode, not {mode!r}")
+    return mode if isinstance(mode, str) else int(mode)
+
+
 def _flag_or_modes(name: str, value: Any) -> bool | list[str | int]:
     return bool(value) if isinstance(value, bool | np.bool_) else _modes(name, value) or False
 
@@ -91,7 +97,8 @@ class Options:
     nonnegative: bool | Sequence[str | int] = option(
         False, bool, "Keep every core nonnegative; in Python, it may list modes.", _flag_or_modes
     )
-    loss: str = option("squared", str, "squared or poisson.")
+    loss: str = option("squared", str, "squared, poisson or softmax.")
+    target: str | int | None = option(None, str, "With softmax: the mode whose labels are ranked.", _mode)
     missing: bool = option(False, bool, "Absent entries and NaN are unknown, not zero.", _flag)
     offsets: bool = option(True, bool, "With unknown entries: fit an offset for each label too.", _flag)
     fixed: Sequence[str | int] = option((), str, "The modes that keep the values of init.", _modes)

@@ -33,6 +33,7 @@ class State:
     best: Factorization | None = None  # kept only where a later model can be worse
     best_fit: float | None = None  # None if that model was judged by held-out entries
     converged: bool = False
+    moments: list[Factorization] = field(default_factory=list)  # what gradient steps remember of their slopes
 
 
 def parts_for(

@@ -49,13 +49,14 @@ class Plan:
         return [name for mode, name in enumerate(self.x.modes) if self.network.core_of(mode) in cores]
 
     def fitted_objective(self, schedule: Schedule) -> FittedObjective:
-        roles = self.roles
+        roles, target = self.roles, self.options.target
         everywhere = len(roles.nonnegative) == len(self.network.terms)
         return FittedObjective.from_record(
             vars(self.options)
             | asdict(schedule.penalty)
             | schedule.findings()
             | {
+                "target": None if target is None else self.x.modes[self.x.mode_number(target)],
                 "offsets": roles.has_offsets,
                 "nonnegative": everywhere or self.modes_of(roles.nonnegative) or False,
                 "anchors": self.modes_of(roles.anchors),

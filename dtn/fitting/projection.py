@@ -107,12 +107,17 @@ def _solved(model: Factorization, x: SparseTensor, core: int, options: Options) 
     working = given.at_working_scale(stored, roles, balanced=True)
     back = _column_scales(stored, working, core) if family.has_components else 1.0
     roles = replace(roles, centres={core: scales.column_means(working, core)})
+    parts = parts_for(source, options, family, roles, options.seed, Meter(x.group))
+    parts = replace(
+        parts, objective=parts.objective.for_new_rows(replace(working, cores=list(working.cores)))
+    )
     working.cores[core] = given.with_new_rows(working, core, source, typical=True, seed=0)
     working.cores[core] = source.conformed(working, core)
     parts = parts_for(source, options, family, roles, options.seed, Meter(x.group))
     penalty = Penalty(fitted.ridge, fitted.offset_ridge, fitted.anchor_ridge)
     state = State(working, parts.objective.settled_schedule(penalty))
-    loop.run(parts, state, options if core in roles.nonnegative else replace(options, max_sweeps=1))
+    is_iterative = core in roles.nonnegative or parts.objective.moves_all_cores
+    loop.run(parts, state, options if is_iterative else replace(options, max_sweeps=1))
     return replace(state.model.cores[core], values=state.model.cores[core].values * back)
 
 

@@ -31,6 +31,7 @@ from dtn.storage.records import plain
 
 LEAST_INTERVAL = 10.0  # seconds between two saves
 TIME_SHARE = 0.02  # the most of a run's time that goes to saving
+MOMENTS = ("slope_means", "slope_squares")  # the names of `State.moments` in the file
 
 
 def _as_held(stored: Factorization, blank: Factorization) -> Factorization:
@@ -93,7 +94,7 @@ class Checkpoint:
             expect(root.record()["history"] == record.history, "another run is writing it")
             stored = {
                 name: read_factorization(root.child(name), group, blank.axes)
-                for name in ("model", "best")
+                for name in ("model", "best", *MOMENTS)
                 if name in root
             }
         models = {}
@@ -105,6 +106,7 @@ class Checkpoint:
             {name: record.schedule[name] for name in schedule.state() if name in record.schedule}
         )
         state = State(models["model"], schedule, record.history, models.get("best"), record.best_fit)
+        state.moments = [models[name] for name in MOMENTS if name in models]
         for name, seconds in record.seconds.items():  # they include those of the earlier starts
             self.meter.seconds[name] = max(self.meter.seconds[name], seconds)
         state.converged = record.converged_at is not None and self.options.tol >= record.converged_at
@@ -128,7 +130,11 @@ class Checkpoint:
         with self.meter.phase("checkpoint"), writing(path, self.group, "checkpoint") as root:
             # Not `root.record`, which would drop a schedule's infinities.
             root.array("record", np.array([json.dumps(record, default=plain).encode()]))
-            for name, model in (("model", state.model), ("best", state.best)):
+            for name, model in (
+                ("model", state.model),
+                ("best", state.best),
+                *zip(MOMENTS, state.moments, strict=False),
+            ):
                 if model is not None:
                     write_factorization(root.child(name), model, with_axes=False)
         self._saved = len(state.history), converged

@@ -4,6 +4,7 @@ from dtn.errors import InputError, unknown
 from dtn.fitting.objectives.base import Objective
 from dtn.fitting.objectives.known import SquaredOverKnown
 from dtn.fitting.objectives.poisson import Poisson, PoissonOverKnown
+from dtn.fitting.objectives.softmax import Softmax
 from dtn.fitting.objectives.squared import Squared
 
 OBJECTIVES: dict[tuple[str, bool], type[Objective]] = {
@@ -11,6 +12,7 @@ OBJECTIVES: dict[tuple[str, bool], type[Objective]] = {
     ("squared", True): SquaredOverKnown,
     ("poisson", False): Poisson,
     ("poisson", True): PoissonOverKnown,
+    ("softmax", False): Softmax,
 }
 
 

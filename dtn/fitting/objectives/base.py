@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from dtn.networks.network import Network
 from dtn.sampling.sketch import Sketch
 from dtn.tensors.function import FunctionTensor
 
+if TYPE_CHECKING:
+    from dtn.fitting.parts import State
+
 
 @dataclass(eq=False)
 class Objective(ABC):
@@ -41,10 +44,13 @@ class Objective(ABC):
     is_nonnegative: ClassVar[bool] = False  # every core must be
     takes_offsets: ClassVar[bool] = False
     moves_rows: ClassVar[bool] = False  # whether it works with `Source.own_touched_rows`
+    moves_all_cores: ClassVar[bool] = False  # a sweep is `move_all_cores`, and not a `problem` for each
 
     @classmethod
     def require_supported(cls, options: Options) -> None:
         method = options.parts
+        if options.target is not None:
+            raise InputError("a target is for loss='softmax'")
         if cls.by_entry and (options.samples or (method.sampler and not method.adaptive)):
             what = "samples" if method.adaptive else f"the method {options.method!r}"
             raise InputError(f"{cls.by_entry} needs exact sweeps, so it cannot be combined with {what}")
@@ -113,8 +119,17 @@ class Objective(ABC):
         """Under a ridge, ALS alone moves scale between the cores very slowly; this does it at once."""
         scales.balance(model, self.roles.free, self.roles.ones, 1.01 if stage.penalty.ridge else 100)
 
-    @abstractmethod
-    def problem(self, model: Factorization, core: int, stage: Stage, sketch: Sketch | None) -> Problem: ...
+    def for_new_rows(self, model: Factorization) -> "Objective":
+        """The objective under which `project` adds rows to this fitted model."""
+        return self
+
+    def problem(self, model: Factorization, core: int, stage: Stage, sketch: Sketch | None) -> Problem:
+        """What one core is solved from. An objective has either this or `move_all_cores`."""
+        raise NotImplementedError
+
+    def move_all_cores(self, state: "State", stage: Stage) -> Progress:
+        """A whole sweep, which also finds how good the model is."""
+        raise NotImplementedError
 
     @abstractmethod
     def measure(self, model: Factorization, stage: Stage, last: Problem | None = None) -> Progress:

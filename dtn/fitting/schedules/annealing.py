@@ -1,0 +1,160 @@
+"""Cycles of gradient sweeps, in each of which the steps shrink to nothing.
+
+While some entries are held out, each cycle tries one penalty on the best model so far. The search climbs a
+ladder of ridges, tries stiff minor modes, and then repeats the best setting for as long as that helps.
+A last cycle takes in the held-out entries.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dtn.fitting.schedules.exact import Schedule, Verdict
+from dtn.fitting.schedules.moves import Restart, return_to_best
+from dtn.fitting.stage import Penalty, Progress, Stage
+
+RUNG = 1.6  # from one ridge to the next
+STIFF = 30.0
+STIFF_RIDGE = 1.3  # over the ridge of the loose model
+STIFF_SLACK = 0.025  # of the log of the error: the stiff model is simpler, and has had fewer sweeps
+LEAST_GAIN = 0.003  # of the held-out error, for which another cycle is run
+
+
+@dataclass(frozen=True)
+class Descent(Stage):
+    """Sweep number `age`, counted from 0, of a cycle of `length` sweeps."""
+
+    age: int = 0
+    length: int = 1
+    stiffness: float = 1.0
+
+    def rate(self, done: float) -> float:
+        """The length of a step, over the longest, when this share of the sweep is done."""
+        return min(1.0, 2 * (1 - (self.age + done) / self.length))
+
+
+@dataclass(frozen=True)
+class Descended(Progress):
+    row_penalties: dict[str, float] | None = None  # see `FittedObjective`
+
+
+def _copy_best(_: Any, state: Any) -> None:
+    state.model = replace(state.best, cores=list(state.best.cores))
+
+
+def _start_flat(parts: Any, state: Any) -> None:
+    """A loose model is slow to hand what its minor modes have learnt over to the others."""
+    Restart(attempt=1, signed=True)(parts, state)
+    parts.objective.flatten_minor_modes(state.model)
+
+
+@dataclass
+class Annealing(Schedule):
+    ridge: float = 0.0
+    stiffness: float = 1.0
+    samples: int | None = None
+    trial_sweeps: int = 1
+    last_sweeps: int = 1
+    fills_room: bool = False  # the last cycle takes every sweep that is left
+    may_stiffen: bool = False
+    phase: str = "last"  # before that: "ladder", "stiff" and "longer"
+    age: int = 0
+    length: int = 0
+    ladder: list[list[float]] = field(default_factory=list)  # the ridges tried, each with its error
+    best: list[float] | None = None  # the ridge, stiffness and error of the model that is kept
+    row_penalties: dict[str, float] | None = None
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.ridge)
+
+    def _begin_cycle(self, room: int) -> None:
+        wanted = math.ceil(self.trial_sweeps * (1.5 if self.phase == "stiff" or not self.best else 1))
+        if self.phase != "last" and room < wanted + self.last_sweeps:
+            self.phase = "last"
+            self.ridge, self.stiffness = self.best[:2] if self.best else (self.ridge, self.stiffness)
+        if self.phase == "last":
+            wanted = self.last_sweeps if self.best else max(self.last_sweeps, 4 * self.trial_sweeps)
+            wanted = room if self.fills_room else wanted
+        self.length = min(wanted, room)
+
+    def stage(self, sweep: int, left: int) -> Stage | None:
+        if self.age == 0:
+            self._begin_cycle(left + 1)
+        elif self.age >= self.length:
+            return None
+        origin = None
+        if self.age == 0 and self.best:
+            origin = {"stiff": _start_flat, "last": return_to_best}.get(self.phase, _copy_best)
+        return Descent(
+            samples=self.samples,
+            dtype=self.dtype,
+            penalty=self.penalty,
+            holds_out=self.phase != "last",
+            origin=origin,
+            age=self.age,
+            length=self.length,
+            stiffness=self.stiffness,
+        )
+
+    def observe(self, progress: Progress, tol: float) -> Verdict:
+        assert isinstance(progress, Descended)
+        self.age += 1
+        self.row_penalties = progress.row_penalties or self.row_penalties
+        if self.age < self.length:
+            return Verdict()
+        if self.phase == "last":
+            return Verdict(converged=self.length >= self.last_sweeps and tol > 0)
+        error, least = progress.held_out_error, self.best[2] if self.best else math.inf
+        assert error is not None
+        keep = error < least ** (1 + STIFF_SLACK * (self.phase == "stiff"))
+        if keep:
+            self.best = [self.ridge, self.stiffness, error]
+        self.age = 0
+        self._choose_next(error, gained=error < least * (1 - LEAST_GAIN))
+        return Verdict(keep=keep)
+
+    def _choose_next(self, error: float, gained: bool) -> None:
+        assert self.best is not None
+        if self.phase == "ladder":
+            self.ladder.append([self.ridge, error])
+            if (ridge := self._next_rung(gained)) is not None:
+                self.ridge = ridge
+                return
+            self.best[0] = self._between_rungs()
+            self.phase = "stiff" if self.may_stiffen else "longer"
+        elif self.phase == "stiff":
+            self.phase = "longer"
+        elif not gained:
+            self.phase = "last"
+        self.ridge, self.stiffness = self.best[:2]
+        if self.phase == "stiff":
+            self.ridge, self.stiffness = STIFF_RIDGE * self.ridge, STIFF
+
+    def _next_rung(self, gained: bool) -> float | None:
+        """Upwards first: components that a ridge has removed are slow to come back."""
+        first, climbed = self.ladder[0][0], len(self.ladder) - 1
+        if gained:
+            factor = RUNG ** max(1, climbed - 2)  # far from the first guess, the rungs grow
+            return self.ridge * factor if self.ridge >= first else self.ridge / factor
+        return first / RUNG if climbed == 1 else None
+
+    def _between_rungs(self) -> float:
+        """The ridge at the bottom of a parabola through the best rung and its neighbours."""
+        ridges, errors = np.array(sorted(self.ladder)).T
+        at = int(errors.argmin())
+        if not 0 < at < len(ridges) - 1:
+            return float(ridges[at])
+        curvature, slope, _ = np.polyfit(np.log(ridges[at - 1 : at + 2]), errors[at - 1 : at + 2], 2)
+        return math.exp(-slope / (2 * curvature)) if curvature > 0 else float(ridges[at])
+
+    def findings(self) -> dict[str, Any]:
+        ridge, stiffness, error = self.best or (self.ridge, self.stiffness, None)
+        return {
+            "ridge": ridge,
+            "search": [ridge, stiffness],
+            "held_out_error": error,
+            "row_penalties": self.row_penalties,
+        }

@@ -1,0 +1,148 @@
+"""A tensor's fibers as a softmax fit goes through them. Every process makes every call."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dtn.arrays import Array
+from dtn.layouts import SparseSource
+from dtn.layouts.fibers import Fibers
+from dtn.layouts.known import HELD_SHARE
+from dtn.networks.core import Core
+from dtn.sampling.labels import LabelSampler
+
+DRAWS_PER_ENTRY, FEWEST_DRAWS = 16, 96  # labels drawn for a fiber
+FINE_DRAWS = 1024  # for the ranks of held-out entries, and for new rows
+FEW_LOGITS = 1 << 20  # so many in a sweep are not worth sampling
+MOST_STEPS = 32  # in a sweep
+FEWEST_HELD, MOST_HELD = 50, 1 << 13
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Fibers, with the sum of their values, and the loss of a model that gave each fiber's own shares."""
+
+    fibers: Fibers
+    events: float
+    least_loss: float
+
+    @classmethod
+    def of(cls, fibers: Fibers) -> "Counts":
+        def weighted_logs(values: Array) -> float:
+            values = values[values > 0].astype(float)
+            return float(values @ np.log(values))
+
+        totals, group = fibers.by_fiber(fibers.values), fibers.halos[fibers.target].group
+        mine = np.array([totals.sum(), weighted_logs(totals) - weighted_logs(fibers.values)])
+        return cls(fibers, *group.sum(mine).tolist())
+
+
+class Observations:
+    """The labels to choose from are those that have entries.
+
+    `draws` is how many of them stand in for all in a fiber's sum, or None if that is exact.
+    """
+
+    def __init__(self, source: SparseSource, fibers: Fibers, asked_draws: float | None) -> None:
+        self.source, self.group, self.target = source, source.group, fibers.target
+        self.fiber_count, self.label_count = self.group.sum(len(fibers)), self.group.sum(len(self._labels))
+        draws = asked_draws or self._usual_draws()
+        self.draws = int(draws) if draws < self.label_count else None
+        if self._needs_every_label:
+            fibers = fibers.with_labels(np.sort(self.group.concatenate(self._labels)), self._labels)
+        self.all = Counts.of(fibers)
+
+    @property
+    def _labels(self) -> Array:
+        """Those that this process owns."""
+        return self.source.positions[self.target]
+
+    @property
+    def _needs_every_label(self) -> bool:
+        """On every process. Otherwise each draws from the labels that its own entries have."""
+        return self.draws is None
+
+    def _usual_draws(self) -> float:
+        usual = max(FEWEST_DRAWS, DRAWS_PER_ENTRY * self.source.entries_stored // self.fiber_count)
+        return math.inf if self.label_count <= max(2 * usual, FEW_LOGITS / self.fiber_count) else usual
+
+    @cached_property
+    def steps(self) -> int:
+        """In a sweep: as many as leave each row a few fibers or entries in each."""
+        sizes = self.source.sizes
+        by_fibers = self.fiber_count // (2 * (sum(sizes) - sizes[self.target]))
+        by_entries = self.source.entries_stored // (4 * self.label_count)
+        return max(1, min(MOST_STEPS, by_fibers, by_entries))
+
+    @property
+    def can_hold_out(self) -> bool:
+        return HELD_SHARE * self.source.entries_stored >= FEWEST_HELD
+
+    @cached_property
+    def split(self) -> tuple[Counts, Counts]:
+        """The entries to fit while the search lasts, and the held-out ones. Each has the others as zeros."""
+        fibers, share = self.all.fibers, min(HELD_SHARE, MOST_HELD / self.source.entries_stored)
+        held = fibers.entry_names() < np.uint64(share * 2.0**64)
+        kept, left_out = (replace(fibers, values=fibers.values * mask) for mask in (~held, held))
+        return Counts.of(kept), Counts.of(left_out.without_empty())
+
+    @cached_property
+    def totals(self) -> list[Core]:
+        """For each mode, a column with the sum of the values at each owned position."""
+        fibers = self.all.fibers
+        return [fibers.totals(mode, fibers.values) for mode in range(len(self.source.sizes))]
+
+    def _label_sizes(self) -> Core:
+        """The larger a label's size, the more often it is drawn."""
+        return self.totals[self.target]
+
+    def _sampler(self, draws: int | None) -> LabelSampler:
+        fibers = self.all.fibers
+        halo = fibers.halos[self.target]
+        sizes, held = halo.fetch(self._label_sizes())[:, 0], np.ones(len(halo.touched))
+        if not self._needs_every_label:
+            entries = halo.fetch(fibers.totals(self.target, np.ones(len(fibers.values))))[:, 0]
+            held -= (1 - 1 / self.group.size) ** entries
+        return LabelSampler(sizes.clip(1e-6), held, draws or len(sizes), fibers.values.dtype)
+
+    @cached_property
+    def sampler(self) -> LabelSampler:
+        return self._sampler(self.draws)
+
+    @cached_property
+    def fine_sampler(self) -> LabelSampler:
+        return self._sampler(self.draws and max(self.draws, FINE_DRAWS))
+
+    def fit(self, loss: float, counts: Counts) -> float:
+        """How far a loss has come on the way from equal scores to the least possible."""
+        way = counts.events * math.log(self.label_count) - counts.least_loss
+        return 1 - max(0.0, loss - counts.least_loss) / max(way, 1e-3 * counts.events)
+
+
+class NewObservations(Observations):
+    """A few new slices. The labels to choose from are those of a fitted model, whose target has this core."""
+
+    def __init__(self, source: SparseSource, fibers: Fibers, core: Core) -> None:
+        assert core.positions is not None
+        self.core = core.at(np.union1d(core.positions, source.positions[fibers.target]))
+        super().__init__(source, fibers, None)
+
+    @property
+    def _labels(self) -> Array:
+        assert self.core.positions is not None
+        return self.core.positions
+
+    @property
+    def _needs_every_label(self) -> bool:
+        return True
+
+    def _usual_draws(self) -> float:
+        return max(FINE_DRAWS, FEW_LOGITS / self.fiber_count, super()._usual_draws())
+
+    def _label_sizes(self) -> Core:
+        """The fit's counts are gone, but common labels have long rows."""
+        squares = np.square(self.core.matrix, dtype=float).sum(axis=1, keepdims=True)
+        mean = self.group.sum(squares.sum()) / self.label_count
+        return Core(0.1 + squares / (mean or 1), self.core.positions)
