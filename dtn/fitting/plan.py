@@ -66,7 +66,7 @@ class Plan:
     def presented(self, model: Factorization, schedule: Schedule) -> Factorization:
         """The public form of a working model, which is used up. Fixed modes keep their signs and order."""
         options, roles, family = self.options, self.roles, FAMILIES[self.options.kind]
-        whole = unmerged(model, self.network, self.x.axes)
+        whole = options.objective.finished(unmerged(model, self.network, self.x.axes), options, roles)
         model.cores.clear()
         model = _renamed(whole, self.asked, options.kind)
         signed = [core for core in roles.free if core not in roles.nonnegative]

@@ -119,6 +119,11 @@ class Objective(ABC):
         """Under a ridge, ALS alone moves scale between the cores very slowly; this does it at once."""
         scales.balance(model, self.roles.free, self.roles.ones, 1.01 if stage.penalty.ridge else 100)
 
+    @classmethod
+    def finished(cls, model: Factorization, options: Options, roles: Roles) -> Factorization:
+        """Of the models that this objective cannot tell apart, the one that users get."""
+        return model
+
     def for_new_rows(self, model: Factorization) -> "Objective":
         """The objective under which `project` adds rows to this fitted model."""
         return self

@@ -15,6 +15,7 @@ from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
 from dtn.fitting.objectives.base import Objective
 from dtn.fitting.options import Options
+from dtn.fitting.roles import Roles
 from dtn.fitting.schedules.annealing import Annealing, Descended, Descent
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.softmax import penalties
@@ -225,11 +226,12 @@ class Softmax(Objective):
         """For each mode, the factor that makes `plain_pulls` as strong as this fit's penalty."""
         group, factors, total = model.group, {}, self.source.x.sum()
         shrinkage = self._shrinkage(model.network, stage.stiffness)
+        finished = _centred(model, model.network.core_of(self.target), self.roles)
         for core, weights in shrinkage.weights.items():
             if modes := model.network.modes(core):
                 centres, sizes = shrinkage.columns(model, core)
                 distances = group.sum(weights @ np.square(model.cores[core].matrix - centres)) * (sizes > 0)
-                plain = penalties.plain_pulls(model, core, self.family.has_components)
+                plain = penalties.plain_pulls(finished, core, self.family.has_components)
                 ratio = shrinkage.pulls(core, sizes) @ distances / (plain @ distances or math.inf)
                 roots = group.sum(
                     np.sqrt(self.data.totals[modes[0]].values * total / self.data.all.events).sum()
@@ -242,6 +244,12 @@ class Softmax(Objective):
         fibers = data.all.fibers
         loss = Pass(replace(model, cores=cores), fibers, data.sampler, range(len(fibers)), [self.seed]).loss()
         return Progress(data.fit(loss, data.all), fit_is_exact=data.draws is None)
+
+    @classmethod
+    def finished(cls, model: Factorization, options: Options, roles: Roles) -> Factorization:
+        """The loss cannot see a shift of all of a fiber's logits. Without one, each fiber's mean is zero."""
+        home = model.network.core_of(model.mode_number(options.target))
+        return _centred(model, home, roles)
 
     def for_new_rows(self, model: Factorization) -> Objective:
         return SoftmaxOfNewRows(self.source, self.options, self.family, self.roles, self.seed, model)
@@ -287,6 +295,17 @@ class SoftmaxOfNewRows(Softmax):
 
     def _row_penalties(self, model: Factorization, stage: Descent) -> dict[str, float]:
         return {}
+
+
+def _centred(model: Factorization, home: int, roles: Roles) -> Factorization:
+    if home not in roles.free or home in roles.nonnegative:
+        return model
+    cores, means = (
+        list(model.cores),
+        np.where(roles.ones.get(home, False), 0, scales.column_means(model, home)),
+    )
+    cores[home] = scales.with_matrix(cores[home], cores[home].matrix - means)
+    return replace(model, cores=cores)
 
 
 def _like(core: Core, padded: Array) -> Core:
