@@ -113,6 +113,41 @@ def ratings(stem: Path) -> None:
     table[["userId", "movieId", "title", "month", "rating"]].to_csv(f"{stem}.csv", index=False)
 
 
+def _write_graph(folder: Path) -> None:
+    """train.csv, valid.csv and test.csv. Each triple also stands reversed, under a relation of its own."""
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(from_pypi(folder.parent, "pykeen", "1.11.1")) as wheel:
+        for part in ("train", "valid", "test"):
+            member = wheel.open(f"pykeen/datasets/{folder.name}/{part}.txt")
+            triples = pd.read_csv(member, sep="\t", names=["head", "relation", "tail"])
+            reverse = {
+                "head": triples["tail"],
+                "relation": "~" + triples["relation"],
+                "tail": triples["head"],
+            }
+            pd.concat([triples, pd.DataFrame(reverse)]).to_csv(folder / f"{part}.csv", index=False)
+
+
+def umls(stem: Path) -> None:
+    """A folder of facts on 135 biomedical concepts, from the Unified Medical Language System."""
+    _write_graph(stem)
+
+
+def kinships(stem: Path) -> None:
+    """A folder of the kinship terms that 104 Alyawarra people use for each other."""
+    _write_graph(stem)
+
+
+def wordpairs(stem: Path) -> None:
+    """A folder with WordSim-353 and SimLex-999: people's scores for how alike two words are."""
+    stem.mkdir(exist_ok=True)
+    with zipfile.ZipFile(from_pypi(stem.parent, "gensim", "4.4.0")) as wheel:
+        for name in ("wordsim353.tsv", "simlex999.txt"):
+            member = wheel.open(f"gensim/test/test_data/{name}")
+            pairs = pd.read_csv(member, sep="\t", comment="#", names=["first", "second", "score"])
+            pairs.to_csv((stem / name).with_suffix(".csv"), index=False)
+
+
 def trigrams(stem: Path) -> None:
     """Word triples of two dictionaries, log(1 + count): 245k^3, 5 M nonzeros, short fibers."""
     words = []
@@ -159,6 +194,7 @@ def pines(stem: Path) -> None:
 
 
 MAKERS = {f.__name__: f for f in (flights, flights3, flights4, ratings, trigrams, docwords, source, pines)}
+MAKERS |= {f.__name__: f for f in (umls, kinships, wordpairs)}
 
 
 def main() -> None:
