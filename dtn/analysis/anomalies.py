@@ -34,6 +34,7 @@ def anomalies(
 ) -> list[Record]:
     """The oddest slices of a mode or, without one, the oddest entries, as `Model.anomalies` has them."""
     require_count(top)
+    model.objective.require_values("anomalies")
     by = checked_measure(by, of_slices=mode is not None)
     if not isinstance(tensor, SparseTensor | DenseTensor):
         raise InputError("anomalies need a sparse or a dense tensor, not one whose values are computed")

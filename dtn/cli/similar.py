@@ -18,7 +18,9 @@ from dtn.similarity import tables
 from dtn.similarity.measures import MEASURES, default_measure, measure_named
 from dtn.tensors.lookup import key_positions
 
-_MEASURE_HELP = f"One of {', '.join(MEASURES)}. Default: cosine, or pearson after a fit with --missing."
+_MEASURE_HELP = (
+    f"One of {', '.join(MEASURES)}. Default: cosine, or pearson after a fit with --missing or a softmax."
+)
 _DATA_HELP = "Rank the model's shortlist by the scores in this data, which is read as the fit's was."
 
 

@@ -113,7 +113,6 @@ def _solved(model: Factorization, x: SparseTensor, core: int, options: Options) 
     )
     working.cores[core] = given.with_new_rows(working, core, source, typical=True, seed=0)
     working.cores[core] = source.conformed(working, core)
-    parts = parts_for(source, options, family, roles, options.seed, Meter(x.group))
     penalty = Penalty(fitted.ridge, fitted.offset_ridge, fitted.anchor_ridge)
     state = State(working, parts.objective.settled_schedule(penalty))
     is_iterative = core in roles.nonnegative or parts.objective.moves_all_cores

@@ -24,6 +24,7 @@ def as_fitted(model: Factorization) -> Factorization:
 
 def score(model: Factorization, x: Tensor) -> float:
     """The fit over the entries that the model's objective counts; an estimate, if they cannot all be read."""
+    model.objective.require_values("the fit to a tensor")
     groups = mode_groups(model.network)
     if not model.objective.missing:
         source = source_of(x, groups)

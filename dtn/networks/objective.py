@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from dtn.errors import InputError
+
 
 @dataclass(frozen=True)
 class FittedObjective:
@@ -24,6 +26,14 @@ class FittedObjective:
     search: Sequence[float] | None = None  # where the search for a ridge ended; a refit goes on from there
     # For each mode of a softmax model, the strength of the penalty on a new row.
     row_penalties: Mapping[str, float] | None = None
+
+    def require_values(self, what: str) -> None:
+        """For a computation that sets the model's values against the data's."""
+        if self.target is not None:
+            raise InputError(
+                f"{what} cannot be found for a softmax model, whose values are scores for ranking "
+                f"{self.target!r} and do not estimate the data; use evaluate"
+            )
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "FittedObjective":

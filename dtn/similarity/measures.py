@@ -109,8 +109,11 @@ MEASURES = {
 
 
 def default_measure(model: Factorization) -> str:
-    """A fit to known entries fills the rest in near their mean, which makes every cosine nearly 1."""
-    return "pearson" if model.objective.missing else "cosine"
+    """A fit to known entries fills the rest in near their mean, which makes every cosine nearly 1.
+
+    The mean of a label's logits is its popularity, which says little of what it is like.
+    """
+    return "pearson" if model.objective.missing or model.objective.target else "cosine"
 
 
 def measure_named(name: str) -> Measure:

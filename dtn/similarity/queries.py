@@ -29,7 +29,7 @@ class Similarity:
     """The substructures of a model that have `modes` fixed and the other modes free.
 
     `keys` are (count, fixed modes) positions. A measure is "inner", "cosine", "euclidean", "pearson" or
-    "tanimoto"; the default is cosine, but Pearson for a model fitted with `missing=True`.
+    "tanimoto"; the default is cosine, but Pearson after a fit with `missing=True` or a softmax.
     Every process makes every call, with the same arguments, and gets the same answer.
 
     >>> model.similarity("shop", "month").modes

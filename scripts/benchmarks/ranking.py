@@ -42,9 +42,11 @@ def _race(
         level = rival.get("level", rival[metric])
         problem = {"name": name, "data": bench.args.data, "seed": seed, "rank": rank, "ridge": own["ridge"]}
         if found := bench.dtn("ranking_ours.time_to", cores, metric=metric, level=level, **problem):
-            notes = f"{found['sweeps']} sweeps; with its search, {own['seconds']:.2f} s"
+            (wall, cpu), (its_wall, its_cpu) = found["seconds"], rival["seconds"]
+            notes = f"{found['sweeps']} sweeps; CPU {cpu:.3f} s against {its_cpu:.3f} s; "
+            notes += f"dtn's defaults take {own['seconds'][0]:.2f} s, CPU {own['seconds'][1]:.2f} s"
             case = f"{name}, seed {seed}: time to {metric} {level:.3f}"
-            bench.row(case, cores, found["seconds"], against, rival["seconds"], notes)
+            bench.row(case, cores, wall, against, its_wall, notes)
 
 
 def ratings(bench: Bench, cores: int) -> None:

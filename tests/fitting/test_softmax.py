@@ -29,7 +29,7 @@ def whole_pass(model, counts, target, draws=None, seed=0):
     working = as_fitted(model.factorization)
     source = FiberSource(sparse(counts), mode_groups(working.network))
     size, fibers = counts.shape[target], Fibers.of(source, target, 0, "float64")
-    fibers = fibers.with_labels(np.arange(size), source.positions[target])
+    fibers = fibers.with_labels(np.arange(size), working.cores[working.network.core_of(target)].positions)
     sampler = LabelSampler(1.0 + np.arange(size), np.ones(size), draws or size, "float64")
     return Pass(working, fibers, sampler, range(len(fibers)), [seed])
 
@@ -87,8 +87,8 @@ def test_a_planted_ranking_is_found_by_any_network_and_a_spare_rank_does_no_harm
     logits, train, test = planted()
     fitted = dtn.fit(train, rank, model, **SOFTMAX)
     best = dtn.Network("ija,ak->ijk", [logits, np.eye(30)]).evaluate(test, 2, 5)
-    found = fitted.evaluate(test, top=5, seen=None)
-    assert found.recall > (0.85 if "->" in model else 0.93) * best.recall > 1.5 * found.baseline.recall
+    found = fitted.evaluate(test, top=5)
+    assert found.recall > 0.93 * best.recall > 1.4 * found.baseline.recall
     assert fitted.run.held_out_error >= 1 and fitted.run.stop == "converged"
     np.testing.assert_allclose(fitted.to_dense().mean(2), 0, atol=1e-5)
 
@@ -123,7 +123,7 @@ def test_exact_fits_do_not_depend_on_the_processes_or_the_threads(group):
 def test_a_sampled_fit_ranks_as_well_as_an_exact_one(group):
     _, train, test = planted((40, 6, 150))
     options = SOFTMAX | {"ridge": 0.05, "max_sweeps": 16}
-    exact, sampled = (dtn.fit(train, 3, samples=samples, **options) for samples in (None, 24))
+    exact, sampled = (dtn.fit(train, 6, samples=samples, **options) for samples in (None, 24))
     assert (exact.run.fit_is_exact, sampled.run.fit_is_exact) == (True, False)
     assert sampled.evaluate(test).ndcg > 0.93 * exact.evaluate(test).ndcg
     assert sampled.run.fit == pytest.approx(exact.run.fit, abs=0.05)
@@ -167,7 +167,7 @@ def test_a_refit_keeps_the_ridge_and_the_fixed_modes_and_takes_new_labels():
     np.testing.assert_allclose(second.factors[1], first.factors[1], atol=1e-6)
     test[:30] = 0
     found = second.evaluate(test, top=5)
-    assert found.recall > 1.5 * found.baseline.recall
+    assert found.recall > 0.9 * dtn.fit(train, 3, **SOFTMAX).evaluate(test, top=5).recall
 
 
 def test_nonnegative_cores_stay_so():

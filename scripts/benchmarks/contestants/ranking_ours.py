@@ -1,6 +1,6 @@
 """dtn on the ranking tasks."""
 
-import time
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +21,9 @@ def _tensor(task: tasks.Task, coords: np.ndarray, values: np.ndarray | None = No
 
 def _fitted(task: tasks.Task, **options) -> dict:
     x = _tensor(task, task.train, task.values)
-    began = time.perf_counter()
+    began = tasks.clocks()
     model = dtn.fit(x, loss="softmax", target=len(task.shape) - 1, **options)
-    seconds = time.perf_counter() - began
+    seconds = (tasks.clocks() - began).tolist()
     found = model.evaluate(_tensor(task, task.hits), top=task.top, seen=_tensor(task, task.seen))
     run = {"seconds": seconds, "sweeps": model.run.sweeps, "ridge": model.run.ridge}
     return tasks.with_f1(found) | run | {"baseline": tasks.with_f1(found.baseline)}
@@ -41,7 +41,7 @@ def time_to(name: str, data: str, seed: int, metric: str, level: float, **option
     for sweeps in (*range(1, 16), *range(16, 101, 4)):
         if (found := _fitted(task, seed=seed, max_sweeps=sweeps, tol=0, **options))[metric] >= level:
             return _fitted(task, seed=seed, max_sweeps=sweeps, tol=0, **options)
-    return found | {"seconds": None}
+    return found | {"seconds": [None, math.nan]}
 
 
 def words(data: str, seed: int, target: int, **options) -> dict:

@@ -1,6 +1,5 @@
 """The rivals on the ranking tasks. Each picks its setting on a validation split, and is then run once."""
 
-import time
 from collections.abc import Callable, Iterable
 from itertools import product
 
@@ -12,9 +11,9 @@ from scipy.sparse.linalg import svds
 
 def _tuned(run: Callable[..., dict], settings: Iterable[tuple], metric: str, *where) -> dict:
     """`run(task, *setting)` gives the figures. `where` holds the task's name, the folder and the seed."""
-    began, validation = time.perf_counter(), tasks.task(*where, validation=True)
+    validation = tasks.task(*where, validation=True)
     best = max(settings, key=lambda setting: run(validation, *setting)[metric])
-    return {"tuning": time.perf_counter() - began, "setting": best} | run(tasks.task(*where), *best)
+    return {"setting": best} | run(tasks.task(*where), *best)
 
 
 def implicit_als(data: str, seed: int, rank: int) -> dict:
@@ -24,9 +23,9 @@ def implicit_als(data: str, seed: int, rank: int) -> dict:
     def run(task: tasks.Task, confidence: float, ridge: float, iterations: int = 15) -> dict:
         matrix = sparse.csr_matrix((1 + confidence * task.values, task.train.T), task.shape, np.float32)
         model = AlternatingLeastSquares(rank, ridge, iterations=iterations, random_state=seed)
-        began = time.perf_counter()
+        began = tasks.clocks()
         model.fit(matrix, show_progress=False)
-        seconds = {"seconds": time.perf_counter() - began, "iterations": iterations}
+        seconds = {"seconds": (tasks.clocks() - began).tolist(), "iterations": iterations}
         return (
             tasks.figures(task, lambda users: model.user_factors[users[:, 0]] @ model.item_factors.T)
             | seconds
@@ -122,19 +121,30 @@ def pykeen_complex(name: str, data: str, seed: int, rank: int, epochs: int = 100
             regularizer_kwargs={"weight": weight, "p": 3.0, "normalize": False},
             random_seed=seed,
         )
-        loop = LCWATrainingLoop(model, triples, "adam", {"lr": 0.02}, automatic_memory_optimization=False)
-        seconds = 0.0
+        loop = LCWATrainingLoop(
+            model=model,
+            triples_factory=triples,
+            optimizer="adam",
+            optimizer_kwargs={"lr": 0.02},
+            automatic_memory_optimization=False,
+        )
+        seconds = np.zeros(2)
 
         def scores(queries: np.ndarray, model: ComplEx = model) -> np.ndarray:
             return model.predict_t(torch.tensor(queries)).detach().numpy()
 
         for done in range(10, epochs + 1, 10):
-            began = time.perf_counter()
+            began = tasks.clocks()
             loop.train(
-                triples, done, batch_size=256, continue_training=done > 10, use_tqdm=False, pin_memory=False
+                triples_factory=triples,
+                num_epochs=done,
+                batch_size=256,
+                continue_training=done > 10,
+                use_tqdm=False,
+                pin_memory=False,
             )
-            seconds += time.perf_counter() - began
-            check = {"seconds": seconds, "setting": [weight, done]}
+            seconds += tasks.clocks() - began
+            check = {"seconds": seconds.tolist(), "setting": [weight, done]}
             checks.append((tasks.figures(validation, scores)["mrr"], tasks.figures(task, scores) | check))
     return max(checks, key=lambda check: check[0])[1]
 

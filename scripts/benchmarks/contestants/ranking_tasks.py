@@ -1,5 +1,6 @@
 """The splits of the ranking benchmark, and a plain scorer for the rivals. The last mode is the ranked one."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,11 @@ class Task:
     hits: np.ndarray
     seen: np.ndarray
     top: int = 10
+
+
+def clocks() -> np.ndarray:
+    """The seconds on the wall clock and on the CPU's."""
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def _coded(table: pd.DataFrame) -> tuple[np.ndarray, list[int]]:
