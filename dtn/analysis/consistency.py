@@ -68,6 +68,7 @@ def core_consistency(model: Factorization, x: Any) -> float:
     Only known entries count: NaN is unknown, and so is an absent entry if the model was fitted that way.
     """
     require_cp(model, "core consistency")
+    model.objective.require_values("the core consistency")
     is_stored = isinstance(x, SparseTensor | DenseTensor)
     if model.objective.missing and not is_stored:
         raise InputError("core consistency over known entries needs stored entries, not a FunctionTensor")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.layouts.copies import distinct
 from dtn.layouts.halo import Halo
+from dtn.layouts.numbering import distinct
 from dtn.layouts.sparse import SparseSource
 from dtn.networks.core import Core, find
 from dtn.parallel.routing import Route, fingerprints, part_of, scramble
@@ -19,7 +19,7 @@ from dtn.parallel.routing import Route, fingerprints, part_of, scramble
 class FiberSource(SparseSource):
     """For a fit that goes through `Fibers`, and so needs no sorted copy of the entries."""
 
-    def arrange(self, sampled: bool) -> None:
+    def arrange(self) -> None:
         pass
 
 

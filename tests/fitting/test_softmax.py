@@ -223,11 +223,7 @@ def test_logits_are_not_compared_with_counts():
             call(np.ones(SHAPE))
 
 
-def test_entries_with_no_values_are_not_completed_but_ranked(run_dtn, tmp_path):
+def test_the_command_names_the_target_as_the_data_does(run_dtn, tmp_path):
     (tmp_path / "facts.csv").write_text("head,relation,tail\na,r,b\nb,r,c\nc,s,a\na,r,b\n")
-    x = dtn.read(tmp_path / "facts.csv", modes="head,relation,tail")
-    for tensor in (x, np.where(x.to_dense(), 1, np.nan)):
-        with pytest.raises(dtn.InputError, match="loss='softmax'"):
-            dtn.fit(tensor, 2, missing=True)
     words = "fit facts.csv --modes head,relation,tail --rank 2 --loss softmax --target TAIL --json"
     assert json.loads(run_dtn(*words.split()).stdout)["target"] == "tail"
