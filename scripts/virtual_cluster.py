@@ -19,6 +19,7 @@ after each call, but they do not compete for memory bandwidth.
 """
 
 import argparse
+import ctypes
 import gc
 import json
 import math
@@ -39,6 +40,7 @@ from dtn.parallel.group import Group
 LATENCY = 2e-6  # seconds for each of a collective call's log2(P) steps
 PER_MESSAGE = 0.3e-6  # seconds
 BANDWIDTH = 1e9  # bytes a second, for each process
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Cost(NamedTuple):
@@ -308,16 +310,25 @@ def mark(group):
     Comm(Cluster.running.world, group.process).end_phase()
 
 
+def _keep_freed_memory(most):
+    """The processes share one heap, so glibc would make one of them hand back what all have freed."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # where a real process's threshold ends up by itself
+        mallopt(M_TRIM_THRESHOLD, most)
+
+
 def simulate(program, processes, bandwidth=BANDWIDTH):
     """Run `program(group)` on each process. dtn takes the group wherever it takes a `comm`."""
     Cluster.running = cluster = Cluster(processes, bandwidth)
     gc.collect()
     gc.disable()  # a collection would charge one process for the objects of all
+    _keep_freed_memory(-1)
     try:
         with threads.using(1), event.install_listener("numba:compiler_lock", cluster):
             return cluster.run(program)
     finally:
         gc.enable()
+        _keep_freed_memory(64 << 20)
 
 
 def share_of(x, group):

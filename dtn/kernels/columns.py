@@ -43,6 +43,30 @@ def scatter(keys: Array, cursors: Array, column: Array, out: Array) -> None:
 
 
 @kernel
+def partition_runs(fresh: Array, ids: Array, cut: int, places: Array) -> None:
+    """Where each entry goes if, within each run, the ids from `cut` on move behind the others.
+
+    `fresh` marks the first entry of each run.
+    """
+    place = 0
+    for n in range(len(ids)):
+        place = n if fresh[n] else place
+        places[n] = place
+        place += ids[n] < cut
+    place = len(ids) - 1
+    for n in range(len(ids) - 1, -1, -1):
+        late = ids[n] >= cut
+        places[n] = place if late else places[n]
+        place = n - 1 if fresh[n] else place - late
+
+
+@kernel
+def put(places: Array, column: Array, out: Array) -> None:
+    for n in range(len(places)):
+        out[places[n]] = column[n]
+
+
+@kernel
 def encode(bits: Array, slots: Array, table: Array, codes: Array) -> int:
     """Give each distinct pattern a place in `table`. Returns how many, or -1 if they do not fit.
 

@@ -65,6 +65,29 @@ def distinct_rows(
 
 
 @kernel
+def merge_repeats(columns: Array, order: Array, chosen: Array, repeats: Array, distinct: Array) -> int:
+    """Of each run of equal draws in `order`: one draw, their number, and their indices. Returns how many.
+
+    `columns` and `distinct` have a row for each mode. The draw is as good as random among the run's.
+    """
+    run = -1
+    for t in range(len(order)):
+        draw, fresh = np.uint64(order[t]), t == 0
+        for mode in range(len(columns)):
+            fresh |= columns[mode, draw] != distinct[mode, np.uint64(max(run, 0))]
+        run += fresh
+        for mode in range(len(columns)):
+            distinct[mode, np.uint64(run)] = columns[mode, draw]
+        chosen[np.uint64(run)] = t  # the run's last place
+    first = 0
+    for k in range(run + 1):
+        repeats[k] = chosen[k] + 1 - first
+        chosen[k] = order[first + (((k * 40503) & 0xFFFF) * repeats[k] >> 16)]
+        first += repeats[k]
+    return run + 1
+
+
+@kernel
 def multiply_rows(matrix: Array, rows: Array, first: bool, out: Array) -> None:
     """Multiply the chosen rows into `out`, or, for the first factor, copy them."""
     for t in range(len(rows)):

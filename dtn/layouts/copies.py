@@ -19,7 +19,8 @@ from dtn.kernels.fibers import skip_below
 from dtn.kernels.sizes import at_least, fits_16_bits
 from dtn.layouts.numbering import Numbering, tallied
 from dtn.parallel import threads
-from dtn.tensors.ordering import ascends
+from dtn.tensors import ordering
+from dtn.tensors.entries import position_type
 
 # From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
 LARGE = 1 << 21
@@ -106,13 +107,13 @@ class Copy:
             pieces.append((slice(int(first) - 1, int(last)), starts))
         return pieces
 
-    def locate(self, indices: Array) -> tuple[Array, Array, Array]:
-        """For positions in the first modes: (the rows of `indices` with nonzeros, lows, highs)."""
-        modes, ids = self.modes[: indices.shape[1]], dict[int, Array]()
+    def locate(self, positions: dict[int, Array]) -> tuple[Array, Array, Array]:
+        """For positions in each of the copy's first modes: (the ones that have nonzeros, lows, highs)."""
+        modes, ids = self.modes[: len(positions)], dict[int, Array]()
         found = None
         # The mode with the fewest rows here rules out the most, so it goes first.
         for mode in sorted(modes, key=lambda mode: len(self.numberings[mode].positions)):
-            column = indices[:, modes.index(mode)]
+            column = np.ascontiguousarray(positions[mode])
             ids[mode] = self.numberings[mode].find(column if found is None else column.take(found))
             present = np.flatnonzero(ids[mode] != kernels.ABSENT)
             found = present if found is None else found.take(present)
@@ -141,15 +142,40 @@ def narrow(ids: Array, least: Array, most: Array, lows: Array, highs: Array) -> 
     highs[:], highs[far] = ends, rest
 
 
+def _sort_by_ids(arrays: list[Array], numberings: Sequence[Numbering]) -> None:
+    """`arrays` holds each mode's ids and then the values, in the order of the positions.
+
+    A mode's positions are two ascending runs, the owned ones and the rest. So moving the rest to the back,
+    mode by mode, sorts the ids for much less than the counting sorts would cost.
+    """
+    places = np.empty(len(arrays[0]), position_type(len(arrays[0])))
+    for mode, numbering in enumerate(numberings):
+        for cut in np.flatnonzero(np.diff(numbering.positions) < 0) + 1:
+            fresh = ordering.run_starts(arrays[:mode]) if mode else np.zeros(len(places), bool)
+            kernels.partition_runs(fresh, arrays[mode], cut, places)
+            for number in range(mode, len(arrays)):
+                moved = np.empty_like(arrays[number])
+                kernels.put(places, arrays[number], moved)
+                arrays[number] = moved
+
+
 def sorted_copies(
     columns: list[Array], values: Array, numberings: Sequence[Numbering], nnz: int
 ) -> Iterator[Copy]:
-    """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory."""
+    """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory.
+
+    Each numbering's positions ascend, or start again once.
+    """
     order, sizes = len(columns), [len(numbering.positions) for numbering in numberings]
     values, table = encoded(values, nnz)
     kinds = [np.uint16 if fits_16_bits(size) and at_least(nnz, 16 * LARGE) else np.uint32 for size in sizes]
     ids = threads.each(lambda mode: numberings[mode].ids(columns[mode], kinds[mode]), range(order))
+    in_order = ordering.ascends(columns)
     columns.clear()
+    if in_order:
+        ids.append(values)
+        _sort_by_ids(ids, numberings)
+        values = ids.pop()
 
     def sort_by(root: int) -> Array:
         nonlocal values
@@ -161,7 +187,6 @@ def sorted_copies(
             ids[mode] = column
         return starts
 
-    in_order = ascends(ids)
     # Unsorted input needs N - 1 sorts before the first copy is right.
     roots = [*([] if in_order else range(order - 1, 0, -1)), 0, *range(order - 1, 0, -1)]
     for step, root in enumerate(roots):

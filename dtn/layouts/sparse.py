@@ -163,7 +163,7 @@ class SparseSource(Source):
 
     def project_fibers(self, mode: int, sample: SharedSample) -> tuple[Array, Array]:
         copy, halos = self.rooted((mode + 1) % len(self.groups))
-        found, lows, highs = copy.locate(np.roll(sample.indices.T, -mode, axis=0).T)
+        found, lows, highs = copy.locate({m: sample.indices[:, m - (m > mode)] for m in copy.modes[:-1]})
         self.work += int((highs - lows).sum())
         hit, width = products.rows_hit(copy, lows, highs), sample.mine.shape[1]
         some = SomeRows(halos[mode], hit)
@@ -177,7 +177,7 @@ class SparseSource(Source):
 
     def entries(self, indices: Array) -> Array:
         copy, values = self.rooted(0)[0], np.zeros(len(indices))
-        found, lows, _ = copy.locate(indices)
+        found, lows, _ = copy.locate(dict(enumerate(indices.T)))
         values[found] = copy.decoded(lows)
         return self.group.sum(values)
 

@@ -34,10 +34,21 @@ class Meeting:
         answers[self._order] = np.repeat(values, self._counts)
         return self.route.back(answers)
 
-    def one_guest(self) -> Array:
-        """For each hosted key, one of the processes that passed it, chosen by a hash of the key."""
-        senders = np.repeat(np.arange(self.route.group.size, dtype=np.int32), self.route.arriving)
-        return senders[self._order[self._firsts + part_of(scramble(self.keys, 1), self._counts)]]
+    def owners(self) -> Array:
+        """For each hosted key, a process that passed it.
+
+        An owner hears from all the others. So of two that a hash picks, the one that shares fewer keys wins.
+        Between just two processes the traffic is the same either way, and the hash alone decides.
+        """
+        group = self.route.group
+        senders = np.repeat(np.arange(group.size, dtype=np.int32), self.route.arriving)[self._order]
+        shared = group.sum(
+            np.bincount(senders[np.repeat(self._counts > 1, self._counts)], minlength=group.size)
+        )
+        first, second = (
+            senders[self._firsts + part_of(scramble(self.keys, k), self._counts)] for k in (1, 2)
+        )
+        return np.where((self._counts > 2) & (shared[second] < shared[first]), second, first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +66,7 @@ class Directory:
     def among_users(cls, group: Group, used: Array) -> tuple["Directory", Array]:
         """Give each row to a process that uses it. Also returns the owners of the distinct rows `used`."""
         meeting = Meeting(group, used)
-        owners = meeting.one_guest()
+        owners = meeting.owners()
         return cls(group, meeting.keys, owners), meeting.told(owners)
 
     def owners_of(self, positions: Array) -> Array:

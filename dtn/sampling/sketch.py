@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dtn.arrays import Array
+from dtn.kernels.draws import merge_repeats
 from dtn.kernels.moves import move_rows
 from dtn.layouts.shared_sample import SharedSample
 from dtn.networks.contraction import BATCH
 from dtn.networks.design import Design
 from dtn.sampling import Drawn, Sampler
 from dtn.tensors.entries import position_type
-from dtn.tensors.ordering import run_starts, sorting_order
+from dtn.tensors.ordering import sorting_order
 
 
 class Sketch(NamedTuple):
@@ -66,13 +67,10 @@ def sketch(
     # They are sorted as the tensor's copy is, so that the searches for them stay in cache.
     order = sorting_order([columns[(mode + k) % len(sizes)] for k in range(len(sizes))])
     order = order[: len(order) - np.count_nonzero(columns[0] == sizes[0])]
-    firsts = np.flatnonzero(run_starts([column.take(order) for column in columns]))
-    repeats = np.diff(firsts, append=len(order))
     # Any process that drew a row can hold it. Always taking the first would give the heavy ones to one.
-    repeated = np.flatnonzero(repeats > 1)
-    firsts[repeated] += firsts[repeated] % repeats[repeated]
-    chosen = order.take(firsts)
-    holders = chosen // max(1, room)
+    (chosen, repeats), everyone = np.empty((2, len(order)), np.int64), np.empty_like(columns)
+    count = merge_repeats(columns, order, chosen, repeats, everyone)
+    holders = chosen[:count] // max(1, room)
 
     mine = np.flatnonzero(holders == group.process)
     kept = possible.take(chosen.take(mine) - group.process * room)
@@ -82,6 +80,4 @@ def sketch(
     else:
         weights = repeats.take(mine) / (samples * chances)
     fetched = None if fetched is None else [drawn.at(kept) for drawn in fetched]
-    return Sketch(
-        indices.take(kept, axis=0), weights, columns.take(chosen, axis=1).T, holders, design, fetched
-    )
+    return Sketch(indices.take(kept, axis=0), weights, everyone[:, :count].T, holders, design, fetched)
