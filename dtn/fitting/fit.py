@@ -15,6 +15,7 @@ from dtn.fitting.record import Outcome
 from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.schedules.choice import FEWEST_SAMPLES
 from dtn.fitting.schedules.exact import Finished
+from dtn.fitting.slice_sums import explained_shares
 from dtn.fitting.spectral.compressed import compressed
 from dtn.fitting.spectral.svd import projection_fit
 from dtn.fitting.stage import Progress
@@ -115,11 +116,15 @@ def _fit(x: Tensor, options: Options) -> Factorization:
             if outcomes[-1].stop in loop.EARLY_STOPS:
                 break
     entries = source.entries_stored
+    norm = source.norm if source.readable and outcomes[-1].stop != "signal" else None
+    exact_sweeps = sum(not sweep.samples for outcome in outcomes for sweep in outcome.history)
     del source, given  # the sorted copies make room for the finished model
     with meter.phase("finish"):
         best, of_starts = record.best_start(plan, outcomes)
         del outcomes
         model = plan.presented(best.model, best.schedule)
+        if norm is not None:  # the data can be read once more, and there is time for it
+            model.explained = explained_shares(model, x, norm, exact_sweeps)
     model.run = record.run_record(plan, model, entries, meter, of_starts)
     return model
 

@@ -17,6 +17,9 @@ from dtn.tensors.dense import DenseTensor
 from dtn.tensors.sparse import SparseTensor
 
 LARGE = 1 << 20  # entries, from which the explained shares are computed in single precision
+# A decomposition by SVDs costs little more than the pass itself, which is felt from this many entries.
+HUGE = 1 << 23
+MANY_SWEEPS = 10
 
 
 class SliceSums(NamedTuple):
@@ -67,13 +70,17 @@ def slice_sums(
     return found
 
 
-def explained_shares(model: Factorization, x: Any, norm: float) -> list[Core] | None:
+def explained_shares(model: Factorization, x: Any, norm: float, exact_sweeps: int) -> list[Core] | None:
     """For each mode, 1 - ‖slice - model‖² / ‖slice‖² of the slices of x that are not zero.
 
-    It is None if x has no stored entries, or a `norm` whose square leaves the range of the numbers.
+    It is None if that has no meaning for the model, if the square of x's `norm` is out of range, or if
+    the pass would be a large part of a fit that made so many `exact_sweeps`.
     """
-    if not isinstance(x, SparseTensor | DenseTensor) or not 1e-140 < norm < 1e140:
+    if not isinstance(x, SparseTensor | DenseTensor) or model.objective.target or not 1e-140 < norm < 1e140:
         return None
+    if isinstance(x, DenseTensor) and x.nnz > HUGE and exact_sweeps < MANY_SWEEPS:
+        return None
+    x = x.known() if model.objective.missing else x
     dtype = np.float32 if at_least(x.nnz, LARGE) and 1e-10 < norm < 1e15 else np.float64
     shares = []
     for sums in slice_sums(model, x, list(range(len(x.shape))), dtype):

@@ -21,8 +21,9 @@ def explained_in_mode(model: Factorization, mode: int) -> Array:
     """The share at every position, or NaN where the slice was empty."""
     if model.explained is None:
         raise InputError(
-            "this model does not say how well it explains each slice: only a fit that reads all of its "
-            "data records that. `anomalies(x, mode, by='relative')` measures it on any data"
+            "this model does not say how well it explains each slice: it was not fitted by this version "
+            "of dtn, or its fit made no last pass over the data. `anomalies(x, mode, by='relative')` gives "
+            "each slice's residual in any data"
         )
     with model.group.agreed():
         memory.require(model.group, 24 * model.shape[mode], f"a number for each label of {model.modes[mode]}")

@@ -66,9 +66,8 @@ class Comparing(ModelBase):
 
         It is NaN for an empty slice. Every process makes this call.
 
-        >>> dtn.CP(*model).explained(0)
-        Traceback (most recent call last):
-        dtn.errors.InputError: this model does not say how well it explains each slice: ...
+        >>> model.explained("shop").round(3)
+        array([1., 1., 1.])
         """
         return explained_in_mode(self.factorization, self.factorization.mode_number(mode))
 
