@@ -33,6 +33,7 @@ COMMANDS = {
     "generate": "Make a tensor with a planted model.",
     "report": "Write one HTML page on a run and its model.",
     "scaling": "Run a scaling study, or plot one.",
+    "compile": "Compile the kernels once, before a large job.",
 }
 QUERIES = ("similar", "predict", "recommend")
 STOP_GRACEFULLY = ("fit", "ranks")  # on a signal; the others must not go on with a half-made fit
@@ -87,13 +88,11 @@ def _run(arguments: list[str]) -> None:
         print(launch.srun_type())
         return
     wanted = arguments[0] if arguments and arguments[0] in COMMANDS else None
-    if light := wanted and _is_light(arguments):
+    if wanted and _is_light(arguments):
         launch.stay_alone_in_a_shell()
     _set_up_output()
     if wanted:
         launch.world()
-        if not light and not any(word.startswith("--threads") for word in arguments):
-            launch.note_idle_cores()
     with nullcontext() if wanted in STOP_GRACEFULLY else signals.never_deferred():
         _application(wanted)(arguments or ["--help"], prog_name="dtn")
 

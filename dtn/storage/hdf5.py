@@ -147,7 +147,7 @@ class Reader:
         """
         dataset = self.node[name]
         array = self._unchecked(dataset)
-        small = array.nbytes <= SMALL_BYTES
+        small = array.nbytes * self.checkers.size <= SMALL_BYTES  # since every process copies it whole
         if (checksum := dataset.attrs.get("crc32")) is not None:  # a dense tensor of version 1 has none
             table = (
                 self._unchecked(self.node[_table_name(name)]) if _table_name(name) in self else np.zeros(0)

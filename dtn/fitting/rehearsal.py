@@ -1,0 +1,75 @@
+"""Tiny fits that use the kernels of a large job, so that they are compiled before it starts.
+
+A kernel has a version for each rank, precision and type of its arguments. The types follow from how long
+the modes are and how many distinct values there are, so every combination is rehearsed.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from dtn.errors import InputError
+from dtn.fitting.fit import fitted
+from dtn.fitting.options import Options
+from dtn.kernels import draws, sizes
+from dtn.kernels.moves import move_rows
+from dtn.layouts import placement
+from dtn.layouts.numbering import Numbering, distinct
+from dtn.parallel.launch import local
+from dtn.tensors.sparse import SparseTensor
+
+SHORT, LONG = 32, 40  # a rehearsal pretends that only the first can be counted in 16 bits
+FIBERS, FIBER_LENGTH = 120, 8
+MIDDLING, HUGE = 1 << 8, 1 << 20  # entries that one of a rehearsal's stands for
+
+
+def _tensor(shape: tuple[int, ...], few_values: bool) -> SparseTensor:
+    """Its fibers are long in the last mode and short in the others, and each kind has its kernels."""
+    rng = np.random.default_rng(0)
+    coords = np.column_stack([rng.permutation(FIBERS).repeat(FIBER_LENGTH) % size for size in shape])
+    coords[:, -1] = rng.permutation(len(coords)) % shape[-1]
+    values = rng.integers(1, 3 if few_values else 1000, len(coords))
+    return SparseTensor(coords, values, shape, comm=local())
+
+
+def _stages(options: Options, methods: tuple[str, ...]) -> Iterator[Options]:
+    """`auto` may sweep exactly or by samples, in either precision."""
+    short = replace(options, max_sweeps=2, tol=0)
+    yield short
+    dtypes = {options.dtype or "float32", "float64"}
+    for method, dtype in product(methods if options.parts.adaptive else (), dtypes):
+        with suppress(InputError):  # not every loss can sample
+            yield replace(short, method=method, dtype=dtype, samples=None if method == "als" else 256)
+
+
+def rehearse_fits(options: Options, order: int) -> None:
+    """Compile what a fit of a sparse tensor of this order needs on one process."""
+    cases = [(HUGE, *case) for case in product(product((SHORT, LONG), repeat=order), (True, False))]
+    for factor, shape, few_values in [(MIDDLING, (LONG,) * order, False), *cases]:
+        with sizes.pretending(factor, most_in_16_bits=SHORT):
+            # Leverage sampling falls back on the trees of sts-cp, whose kernels do not depend on the types.
+            for stage in _stages(options, ("als", "leverage") if factor == HUGE else ("sts-cp",)):
+                fitted(_tensor(shape, few_values), stage)
+
+
+def rehearse_sharing(order: int) -> None:
+    """Compile what only several processes need: placing nonzeros, and finding and sending rows."""
+    group, x = local(), _tensor((LONG,) * order, few_values=False)
+    touched = list(map(distinct, x.columns))
+    cells = placement.in_clusters(group, x.columns, touched)
+    placement.most_touched(group, x.columns, cells)
+    placement.delivered(group, cells, [*x.columns, x.values])
+    distinct(touched[0])
+    for numbering in (Numbering(touched[0]), Numbering(touched[0][::-1].copy())):
+        for kind in (np.uint32, np.int64):
+            numbering.find(x.columns[0].astype(kind))
+        for kind in (np.uint16, np.uint32):
+            numbering.ids(x.columns[0], kind)
+    for source, target in product((np.float32, np.float64), repeat=2):
+        move_rows(np.zeros((2, 2), source), None, np.zeros((2, 2), target), None)
+    ids, counts = np.zeros(0, np.uint32), np.zeros(0, np.int64)
+    for kind in (np.uint32, np.uint64, np.int64):
+        draws.distinct_rows(np.zeros(0, kind), counts, counts, ids, ids, counts)
