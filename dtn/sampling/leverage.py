@@ -8,7 +8,7 @@ from dtn.networks.core import Core
 from dtn.networks.design import Design
 from dtn.networks.gram import whitener
 from dtn.parallel.group import Group
-from dtn.sampling import Drawn, Draws, Sampler, rejection, sequential
+from dtn.sampling import Drawn, Draws, Sampler, chain, rejection, sequential
 from dtn.sampling.column_sums import draw_by_columns
 
 MOST_PROPOSALS = 40  # for one draw; beyond this the Gram tree is cheaper than rejection
@@ -51,8 +51,14 @@ def by_parts(sampler: Sampler, design: Design, count: int, rng: np.random.Genera
     return Draws(indices, probabilities, [fetched[mode] for mode in design.modes] if whole else None)
 
 
+def _one_by_one(part: Design, root: Array, count: int, rng: np.random.Generator) -> Draws:
+    """The general way costs the square of the cores' number for each draw, and a long row avoids that."""
+    is_chain = part.model.network.is_long_row and len(part.modes) == len(part.cores)
+    return (chain if is_chain else sequential).draw(part, root, count, rng)
+
+
 def _by_tree(part: Design, count: int, rng: np.random.Generator) -> Draws:
-    return sequential.draw(part, whitener(part.gram_matrix), count, rng)
+    return _one_by_one(part, whitener(part.gram_matrix), count, rng)
 
 
 def _cheapest(part: Design, count: int, rng: np.random.Generator) -> Draws:
@@ -63,7 +69,7 @@ def _cheapest(part: Design, count: int, rng: np.random.Generator) -> Draws:
         bounds = rejection.envelope(part.gram_matrix, root)
         if rejection.proposals_per_draw(part.gram_matrix, bounds) <= MOST_PROPOSALS:
             return rejection.draw(part, root, bounds, count, rng)
-    return sequential.draw(part, root, count, rng)
+    return _one_by_one(part, root, count, rng)
 
 
 def tree(design: Design, count: int, rng: np.random.Generator) -> Draws:

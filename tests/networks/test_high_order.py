@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from small_models import spread
 
 import dtn
 from dtn.networks import running
@@ -50,3 +51,21 @@ def test_the_gram_matrices_of_a_sweep_are_right_and_cost_one_link_each(ends, mon
         np.testing.assert_allclose(design.gram.matrix, rows.T @ rows, atol=1e-10)
         model.cores[number] = Core(core.values + 0.1, core.positions)
     assert len(links) == 2 * 11
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(("ends", "core"), [(1, 0), (1, 5), (2, 3)])
+def test_a_long_chain_is_sampled_by_its_exact_leverage(ends, core, group):
+    rng, ranks = np.random.default_rng(0), [ends, *[2, 3] * 5, 2, ends]
+    sizes = [3, 1, 2, 1, 2, 2, 1, 1, 3, 1, 1, 2]
+    cores = [rng.normal(size=(ranks[k], size, ranks[k + 1])) for k, size in enumerate(sizes)]
+    model = (dtn.TensorTrain if ends == 1 else dtn.TensorRing)(cores)
+    others = np.delete(sizes, core)
+    rows = Design.of(model.factorization, core).rows(np.argwhere(np.ones(others)))
+    law = np.diag(rows @ np.linalg.pinv(rows, 1e-9)) / np.linalg.matrix_rank(rows)
+    indices, probabilities = dtn.sample_rows(spread(model, group), core, 20000)
+    drawn = np.ravel_multi_index(indices.T, others)
+    np.testing.assert_allclose(probabilities, law[drawn], rtol=1e-6)
+    expected = 20000 * law
+    misses = (np.bincount(drawn, minlength=len(law)) - expected)[expected > 3] ** 2 / expected[expected > 3]
+    assert misses.mean() < 1 + 4 * (2 / len(misses)) ** 0.5
