@@ -1,6 +1,7 @@
 """Text from users' files, made safe to show: control characters in it could steer a terminal."""
 
 import io
+import logging
 import re
 from typing import IO, Any
 
@@ -11,6 +12,14 @@ _FIRST_BYTES = bytes([*range(9), *range(11, 32), 0x7F, 0xC2])  # of those charac
 def inert(text: str) -> str:
     """The text with control characters spelled out. Tabs and line ends stay."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _make_inert(record: logging.LogRecord) -> bool:
+    record.msg, record.args = inert(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("dtn").addFilter(_make_inert)
 
 
 class InertStream(io.BufferedIOBase):

@@ -56,11 +56,6 @@ def _application(wanted: str | None) -> typer.Typer:
     return app
 
 
-class _InertFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
-
-
 def _set_up_output() -> None:
     if not launch.launched_first():  # so that everything is said once
         sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
@@ -68,9 +63,7 @@ def _set_up_output() -> None:
         # Pipes too, because one may end at a terminal, as a launcher's does.
         stream: Any = InertStream(sys.stdout.buffer)
         sys.stdout = io.TextIOWrapper(stream, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_InertFormatter())
-    logging.getLogger("dtn").addHandler(handler)
+    logging.getLogger("dtn").addHandler(logging.StreamHandler())
     logging.getLogger("dtn").setLevel(logging.INFO)
 
 

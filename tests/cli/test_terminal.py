@@ -1,6 +1,7 @@
 """Control characters in users' files are shown as text, and never reach a terminal."""
 
 import io
+import logging
 import subprocess
 import sys
 
@@ -33,7 +34,9 @@ def test_printed_tables_spell_them_out_but_a_file_keeps_them(model, run_dtn, tmp
     assert LABEL in (tmp_path / "out.csv").read_text()
 
 
-def test_messages_spell_them_out(model):
+def test_messages_spell_them_out(model, caplog):
+    logging.getLogger("dtn").warning("100%% of %s", LABEL)
+    assert caplog.messages == [f"100% of {SPELLED}"]
     with pytest.raises(dtn.InputError) as raised:
         model.similar({"nobody": "b"})
     assert r"\x1b[31mwho" in str(raised.value) and str(raised.value).isprintable()
