@@ -102,6 +102,7 @@ def planned(x: Tensor, source: Source, options: Options) -> tuple[Plan, Factoriz
     else:
         asked = given.network
     family, network = recognised(options.kind, asked, source.sizes)
-    structure.require_room(merged_network(network), source.sizes, x.group)
+    if not direct.is_final(options):  # which has checked its own needs, and solves for no core
+        structure.require_room(merged_network(network), source.sizes, x.group)
     plan = Plan(x, options, asked, family, network, roles_for(options, family, network, x, has_offsets))
     return plan, given and _renamed(given, network, family.kind)

@@ -20,6 +20,7 @@ from dtn.parallel.launch import local
 from dtn.tensors.axes import Axis, HasAxes
 
 BATCH_ENTRIES = 1 << 19  # numbers in the largest array of one batch
+WIDE_CORE = 256  # numbers in a row, above which a core's Gram matrix is worth avoiding
 
 
 class Record(dict[str, Any]):
@@ -66,7 +67,16 @@ class Factorization(HasAxes):
         bonds = map(self.network.bonds, range(len(self.network.terms)))
         return RunningContraction([letters + primed(letters) for letters in bonds])
 
+    def _train_norm(self) -> float:
+        gram = np.ones((1, 1))  # of the cores so far, over the bond that follows them
+        for core in self.cores:
+            values = np.asarray(core.values, np.float64)
+            gram = self.group.sum(contract([(gram, "aA"), (values, "iab"), (values, "iAB")], "bB"))
+        return math.sqrt(max(0.0, gram.item()))
+
     def norm(self) -> float:
+        if self.kind == "tt" and max(map(self.network.width, range(len(self.cores)))) > WIDE_CORE:
+            return self._train_norm()
         doubled = [operand for core in range(len(self.cores)) for operand in self.gram(core)]
         return math.sqrt(max(0.0, float(contract(doubled, ""))))
 

@@ -125,7 +125,7 @@ def test_the_bound_holds_whatever_the_sample_misses(model, spikes, monkeypatch):
         dict(rank=6, model="tr", method="als", max_sweeps=1),
         dict(rank=8, method="hosvd"),
         dict(rank=8, method="hooi", max_sweeps=1),
-        dict(model="tt", error=0.1),
+        dict(model="tt", error=0.025),
         dict(model="tucker", error=0.025),
     ],
 )
@@ -149,3 +149,9 @@ def test_a_projection_that_would_not_fit_is_refused(monkeypatch):
     assert dtn.fit(array, 5, "tucker", max_sweeps=1).rank == (5, 5, 5)
     with pytest.raises(dtn.InputError, match=r"cut down to the shape \(60, 70, 80\) needs"):
         dtn.fit(array, model="tucker", error=0.01)
+
+
+@pytest.mark.mpi
+def test_a_wide_train_has_the_norm_of_its_array():
+    train = dtn.fit(np.random.default_rng(0).normal(size=(20, 2, 19)), [18, 17], method="tt-svd")
+    assert train.norm() == pytest.approx(np.linalg.norm(train.to_dense()))
