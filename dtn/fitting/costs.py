@@ -13,6 +13,10 @@ from dtn.layouts.copies import LARGE
 from dtn.networks.network import Network
 from dtn.tensors.blocks import process_grid
 
+BYTE = 1.3  # to pack a byte, send it at 1 GB/s, and unpack it
+EXACT_SOLVE, SAMPLED_SOLVE = 3e5, 2e6  # the calls of one solve, and the small algebra that all repeat
+SAMPLE = 60  # to receive a sample, sort it and look for its fiber
+
 
 def _lines(rank: int, itemsize: int) -> int:
     return math.ceil(rank * itemsize / CACHE_LINE)
@@ -36,6 +40,20 @@ def sampled_sweep(network: Network, samples: int, touched: float, dense: bool, i
     draw = 150 + 10 * max(widths) + max(widths) ** 2 / (8 if network.is_khatri_rao else 1)
     per_entry = 4 + max(widths) / 40 if dense else 4 + 3 * _lines(max(widths), itemsize)
     return samples * len(widths) * (len(widths) - 1) * draw + touched * per_entry
+
+
+def _row_time(network: Network, itemsize: int) -> float:
+    return BYTE * itemsize * max(network.width(network.core_of(mode)) for mode in range(len(network.output)))
+
+
+def exact_exchanges(network: Network, rows: float, itemsize: int) -> float:
+    """What an exact sweep adds on many processes, if each shares so many rows. They go there and back."""
+    return len(network.terms) * EXACT_SOLVE + 2 * rows * _row_time(network, itemsize)
+
+
+def sampled_exchanges(network: Network, samples: int, rows: float, itemsize: int) -> float:
+    """What a sampled sweep adds, if its fibers reach so many shared rows. Every process sees every sample."""
+    return len(network.terms) * (SAMPLED_SOLVE + samples * SAMPLE) + rows * _row_time(network, itemsize) / 2
 
 
 def _rows_touched(size: int, nnz: int, sharers: int) -> float:

@@ -28,7 +28,13 @@ def relative_cost(source: Source, network: Network, stage: Stage, touched: float
     assert stage.samples is not None
     dense, size = not isinstance(source, SparseSource), np.dtype(stage.dtype).itemsize
     exact = costs.exact_sweep(network, source.sizes, source.entries_stored, dense, size)
-    return costs.sampled_sweep(network, stage.samples, touched, dense, size) / max(exact, 1)
+    sampled = costs.sampled_sweep(network, stage.samples, touched, dense, size)
+    if (processes := source.group.size) > 1:
+        shared = source.rows_shared
+        exact = exact / processes + costs.exact_exchanges(network, shared, size)
+        sampled = sampled / processes
+        sampled += costs.sampled_exchanges(network, stage.samples, min(shared, touched / processes), size)
+    return sampled / max(exact, 1)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Source(ABC):
     sizes: list[int]
     entries_stored: int
     readable: bool  # whether every entry can be read, so that exact sweeps and an exact fit are possible
+    rows_shared = 0.0  # that the mean process touches and another owns, where the layout counts them
     work = 0  # entries that this process has multiplied
 
     @property

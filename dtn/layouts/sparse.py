@@ -73,6 +73,7 @@ class SparseSource(Source):
         if own_touched:
             self.halos = list(map(self._shared_out, touched))
             self.positions = [halo.owned for halo in self.halos]
+            self.rows_shared = group.sum(sum(len(halo.owners) for halo in self.halos)) / group.size
         else:
             self.halos = [Halo(group, *pair) for pair in zip(touched, self.positions, strict=True)]
         self._read, values = [], arrays.pop()

@@ -8,7 +8,6 @@ processes  an `als` sweep on two processes, against one
 memory     peak memory on one process, against SPLATT
 split      data memory of the largest of four processes, against a lone one
 gather     the exact kernel against a loop that only gathers the same rows
-switch     what a change of layout costs on four processes
 """
 
 import json
@@ -20,7 +19,7 @@ from pathlib import Path
 import splatt
 from harness import Bench, Result, figure, list_of, options
 
-ROWS = ("sweep", "genten", "fit", "command", "processes", "memory", "split", "gather", "switch")
+ROWS = ("sweep", "genten", "fit", "command", "processes", "memory", "split", "gather")
 TARGET_SWEEPS, TARGET_SHARE = 30, 0.99
 
 
@@ -123,13 +122,6 @@ class Case:
         run = self.bench.dtn("internals.kernel_and_gather", 1, path=self.path, rank=self.rank)
         self.bench.row(f"exact kernel: {self.name}", 1, run.get("kernel"), "gathering", run.get("gather"))
 
-    def switch(self) -> None:
-        cores = min(4, self.bench.record["hardware"]["cores"])
-        run, sweep = self.bench.dtn("internals.switch", cores, 4, path=self.path), self.als(cores, 4)
-        for layout in ("sampled", "exact"):
-            case = f"four processes change to the {layout} layout: {self.name}"
-            self.bench.row(case, cores, run.get(layout), "an `als` sweep", sweep.get("sweep"))
-
 
 def plot(cases: list[Case], path: Path) -> None:
     from matplotlib.figure import Figure
@@ -161,7 +153,7 @@ def main() -> None:
     for tensor, rank, cores in product(args.tensors, args.ranks, args.cores):
         cases.append(Case(bench, args.data / f"{tensor}.tns", rank, cores))
         for row in args.rows:
-            if cores == args.cores[0] or row not in ("processes", "split", "gather", "switch"):
+            if cores == args.cores[0] or row not in ("processes", "split", "gather"):
                 getattr(cases[-1], row)()
     for peer in ("SPLATT", "pygenten"):
         rows = [r for r in bench.record["rows"] if r["case"].startswith("`als` sweep:")]

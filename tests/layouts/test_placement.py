@@ -1,11 +1,15 @@
 """Placements of nonzeros, and fits with rows owned where they are touched, on simulated processes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from virtual_cluster import one_sweep, share_of, simulate
 
 import dtn
-from dtn.layouts import halo, placement
+from dtn.fitting.sketching import relative_cost
+from dtn.fitting.stage import Stage
+from dtn.layouts import SparseSource, halo, placement
 from dtn.layouts.numbering import Numbering, distinct
 from dtn.parallel.directory import Directory
 
@@ -112,3 +116,18 @@ def test_numbering(positions):
     column = np.array(positions[::-1] * 2, np.int64)
     assert np.array_equal(numbering.positions[numbering.ids(column, np.uint32)], column)
     assert distinct(column).tolist() == sorted(positions)
+
+
+def test_auto_counts_processes_and_bytes():
+    x, network = tensor("power law"), dtn.CP(None, [np.ones((2, 25))] * 3).factorization.network
+
+    def cost(group, rows_shared):
+        source = SparseSource(share_of(x, group), [[0], [1], [2]])
+        source.entries_stored, source.rows_shared = 10**8, rows_shared
+        return relative_cost(source, network, Stage(samples=16384), touched=10**6)
+
+    alone, local, scattered = (
+        simulate(partial(cost, rows_shared=rows), processes).results[0]
+        for processes, rows in [(1, 0), (200, 0), (200, 200_000)]
+    )
+    assert alone < 0.2 < local and scattered < 0.2

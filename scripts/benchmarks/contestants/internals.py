@@ -1,6 +1,5 @@
 """Parts of dtn that have no public interface."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -43,13 +42,3 @@ def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
             for panel in products.panels(out):
                 seconds["gather"] += best_time(partial(_gather, ids, factor, out, *panel))[0]
     return seconds
-
-
-def switch(path: str) -> dict[str, float] | None:
-    """Seconds to reshuffle into the layout of sampled sweeps, and back, once the kernels are loaded."""
-    source, seconds = _source(path), {}
-    for name in ("sampled", "exact") * 2:
-        start = time.perf_counter()
-        source.arrange()
-        seconds[name] = source.group.max(time.perf_counter() - start)
-    return None if source.group.process else seconds
