@@ -82,9 +82,10 @@ def replaced(array: ArrowArray, rows: Array, others: ArrowArray) -> ArrowArray:
     return take(pa.concat_arrays([array, others]), places)
 
 
-def byte_set(characters: str) -> Array:
-    """For each byte, whether one of these characters holds it."""
-    return np.bincount(list(characters.encode()), minlength=256).astype(bool)
+def is_one_of(data: Array, characters: str) -> Array:
+    """Whether each byte is in one of these characters."""
+    table = np.bincount(list(characters.encode()), minlength=256).astype(bool)
+    return np.frombuffer(bytearray(data).translate(table.tobytes()), bool)
 
 
 def among(texts: ArrowArray, words: Sequence[str]) -> Array:
@@ -92,29 +93,12 @@ def among(texts: ArrowArray, words: Sequence[str]) -> Array:
     data, offsets = text_buffers(texts)
     found = offsets[1:] == offsets[:-1]
     if len(data):  # most texts are ruled out by their first byte
-        initials = byte_set(string.whitespace + "".join(word[:1] for word in words))
-        found |= initials.take(data.take(offsets[:-1], mode="clip"))
+        initials = string.whitespace + "".join(word[:1] for word in words)
+        found |= is_one_of(data.take(offsets[:-1], mode="clip"), initials)
     if len(rows := np.flatnonzero(found)):
         trimmed = pc.ascii_trim_whitespace(take(texts, rows))
         found[rows] = to_numpy(pc.is_in(trimmed, value_set=from_texts(words)))
     return found
-
-
-def prefixes(texts: ArrowArray) -> Array:
-    """The first eight bytes of each text, as numbers that sort as the texts do."""
-    data, offsets = text_buffers(texts)
-    data = np.concatenate([data, np.zeros(8, np.uint8)])
-    words = np.ndarray(len(data) - 7, ">u8", data, strides=(1,))[offsets[:-1]].astype(np.uint64)
-    spare_bits = 8 * np.maximum(8 - np.diff(offsets), 0).astype(np.uint64)
-    return words >> spare_bits << spare_bits
-
-
-def as_words(array: ArrowArray) -> Array | None:
-    """A 64-bit number that tells each text from all others, if the texts are that short."""
-    if not is_text(array.type):
-        return None
-    data, offsets = text_buffers(array)
-    return prefixes(array) if np.diff(offsets).max(initial=0) <= 8 and data.all() else None
 
 
 def composed(texts: ArrowArray) -> ArrowArray:

@@ -110,7 +110,7 @@ class TextFile:
         if self.row_ends is None or b'"' not in data:
             return 0 if quoted else _after_last_break(data), quoted
         # If the last lines read the same whether or not they start inside quotes, the rest need not be read.
-        if tail := data.rfind(b"\n", 0, -4096) + 1:
+        if tail := data.rfind(b"\n", 0, -1024) + 1:
             (ends, state), (other_ends, other_state) = (self.row_ends(data[tail:], s) for s in (False, True))
             if state == other_state and len(ends) and ends[-1] in other_ends:
                 return tail + int(ends[-1]), state

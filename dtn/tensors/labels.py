@@ -43,7 +43,8 @@ def text_buffers(texts: Any) -> tuple[Array, Array]:
     texts = texts if str(texts.type) == "large_string" else texts.cast("large_string")
     _, offsets, data = texts.buffers()
     offsets = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+    data = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+    return data, offsets - offsets[0] if offsets[0] else offsets
 
 
 def text_array(data: Array, offsets: Array) -> Any:

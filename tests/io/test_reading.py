@@ -166,6 +166,17 @@ def test_tables_read_as_they_were_written(read, rows, delimiter, quoting):
     assert by_label(read("t.csv", text.getvalue(), modes="i,j", quotes=True)) == Counter(rows)
 
 
+@settings(max_examples=40)
+@given(st.sampled_from(["", "customer-é"]), st.lists(st.text("ab\0é", min_size=1, max_size=9), min_size=1))
+def test_labels_are_told_apart_and_sorted_whatever_their_length(start, ends):
+    labels = [start + end for end in ends]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dtn.io.tables.frames.BATCH_ROWS", 3)
+        patch.setattr("dtn.io.tables.reading.WAITING_ROWS", 3)
+        x = dtn.read({"i": labels, "j": [0] * len(labels)}, modes="i,j")
+    assert list(zip(x.labels["i"], x.values, strict=True)) == sorted(Counter(labels).items())
+
+
 PIECES = [
     *(bytes([byte]) for byte in b'012 \t\n\r,;.-e#%"/:\0\xff\x0c'),
     b"1 1 1\n",

@@ -93,6 +93,7 @@ class CellReader:
         self.na = [text.strip() for text in options.na or ()]
         self.na_numbers = arrow.to_floats(arrow.from_texts(self.na))[0]  # -999 also stands for -999.0
         self.notations: dict[str, Notation] = {}  # of each file that this process has met
+        self._repeats: dict[int, bool] = {}  # whether the first labels of each mode do
 
     def _notation(self, origin: Origin) -> Notation:
         if origin.name not in self.notations:
@@ -126,13 +127,15 @@ class CellReader:
             return missing | arrow.among(column, ["", *self.na])
         return missing | self._is_na(column)
 
-    def _labels(self, column: ArrowArray) -> tuple[Array, ArrowArray, Array]:
+    def _labels(self, column: ArrowArray, mode: int) -> tuple[Array, ArrowArray, Array]:
         """Codes, the labels that they stand for, and which rows have none."""
         is_whole = pa.types.is_integer(column.type) and column.type != pa.uint64()
         is_plain = arrow.is_text(column.type) or (is_whole and not self.na)
+        if mode not in self._repeats:
+            self._repeats[mode] = 2 * len(pc.unique(column[:_PROBED_ROWS])) <= _PROBED_ROWS
         # Labels are numbered again for the whole table, so numbering them here pays only if they repeat.
-        if is_plain and 2 * len(pc.unique(column[:_PROBED_ROWS])) > _PROBED_ROWS:
-            codes, labels, missing = np.arange(len(column)), column, self.missing(column)
+        if is_plain and not self._repeats[mode]:
+            codes, labels, missing = np.arange(len(column), dtype=np.int32), column, self.missing(column)
         else:
             encoded = pc.dictionary_encode(column, null_encoding="encode")
             codes, labels = arrow.to_numpy(encoded.indices), encoded.dictionary
@@ -174,7 +177,7 @@ class CellReader:
         keyless = np.zeros(count, bool)
         for mode, (binning, column) in enumerate(zip(self.binnings, columns, strict=False)):
             if binning is None:
-                found, names, missing = self._labels(column)
+                found, names, missing = self._labels(column, mode)
             else:
                 seconds, fault = self._times(column, batch.origin, mode)
                 faults.append(fault)

@@ -107,10 +107,12 @@ def _later_headers(rows: Rows, dialect: Dialect, error: RowError) -> Array:
     names = list(map(plain, dialect.header))
     suspects = np.flatnonzero(rows.widths == len(names))
     spellings = [name for name in (*dialect.header, *names) if name.strip()]
-    initials = arrow.byte_set("".join(name[0].lower() + name[0].upper() for name in spellings) + AROUND_NAMES)
+    initials = "".join(name[0].lower() + name[0].upper() for name in spellings) + AROUND_NAMES
     for column in reversed(dialect.chosen):
-        suspects = suspects[initials.take(rows.initials(suspects, column))]
-    for column in reversed(dialect.chosen if len(suspects) else []):
+        suspects = suspects.compress(arrow.is_one_of(rows.initials(suspects, column), initials))
+        if not len(suspects):
+            return found
+    for column in reversed(dialect.chosen):
         texts = pc.utf8_lower(pc.utf8_trim(rows.column(suspects, column).texts, AROUND_NAMES))
         suspects = suspects[arrow.among(texts, [name.strip(AROUND_NAMES).lower() for name in spellings])]
     for row in suspects.tolist():

@@ -6,6 +6,8 @@ so that each holds a range of them, and each learns the positions of those that 
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +20,28 @@ from dtn.io.options import say
 from dtn.io.tables.timestamps import Calendar
 from dtn.parallel.group import Group
 from dtn.parallel.routing import range_bounds
-from dtn.tensors.labels import TextLabels, text_array
+from dtn.tensors.labels import TextLabels, text_array, text_buffers
 from dtn.tensors.ordering import run_starts
+
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks for so many of a word
+
+
+def _words(texts: ArrowArray, exactly: bool) -> Array | None:
+    """Numbers that sort as the texts do: their first eight bytes after any start that they all share.
+
+    If `exactly`, None unless different texts get different numbers.
+    """
+    data, offsets = text_buffers(texts)
+    lengths, shared = np.diff(offsets), 0
+    longest = lengths.max(initial=0)
+    if longest > 8 and (not exactly or longest - lengths.min() <= 8):
+        shared = len(commonprefix([end.as_py().encode() for end in pc.min_max(texts).values()]))
+    if exactly and (longest - shared > 8 or not data.all()):
+        return None
+    data = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[offsets[:-1] + shared]
+    words &= _FIRST_BYTES.take(lengths - shared, mode="clip")
+    return words.byteswap(inplace=True)
 
 
 class Vocabulary:
@@ -43,7 +65,7 @@ class Vocabulary:
         if len({chunk.type for chunk in chunks}) > 1:
             chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
         labels = pa.concat_arrays(chunks)
-        if (words := arrow.as_words(labels)) is None:
+        if not arrow.is_text(labels.type) or (words := _words(labels, exactly=True)) is None:
             encoded = pc.dictionary_encode(labels)
             self.labels, numbers = encoded.dictionary, arrow.to_numpy(encoded.indices)
         else:
@@ -97,7 +119,7 @@ def sort_keys(group: Group, texts: ArrowArray, day_first: bool | None) -> Array 
 
 def _order(texts: ArrowArray, keys: Array | None) -> Array:
     """Numbers sort far faster than texts, so texts are compared only where their keys or first bytes tie."""
-    ranks = arrow.prefixes(texts) if keys is None else keys
+    ranks: Any = _words(texts, exactly=False) if keys is None else keys
     order = np.argsort(ranks)
     ranks = ranks[order]
     same = ranks[1:] == ranks[:-1]

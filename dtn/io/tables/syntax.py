@@ -70,7 +70,9 @@ class Syntax:
         """Whether each byte is inside quotes, counting the opening one and not the closing one."""
         quotes = text == _QUOTE
         quoted = _odd_so_far(quotes, inside)
-        if not ((quotes[1:] & quoted[1:]) > (separators[:-1] | quotes[:-1])).any():
+        opening = quotes[1:] & quoted[1:]
+        np.greater(opening, separators[:-1], out=opening)
+        if not np.greater(opening, quotes[:-1], out=opening).any():  # each follows a separator or a quote
             return quoted
 
         # A quote that seemed to open a cell is within one, as in `5" disk`. Quotes in pairs change nothing.
@@ -109,9 +111,18 @@ class Syntax:
         breaks, separators, quoted = self._scan(data, False)
         inner_breaks = np.empty(0, np.int64)
         if quoted is not None:
-            separators &= ~quoted
-            inner_breaks = np.flatnonzero(breaks & quoted)
+            np.greater(separators, quoted, out=separators)
+            inner_breaks = np.flatnonzero(np.logical_and(breaks, quoted, out=quoted))
         return Rows(self, data, np.flatnonzero(separators), breaks, inner_breaks)
+
+
+def _last_cells(ends: Array, breaks: Array, inner_breaks: int) -> Array:
+    """Which cells end at a line break. Rows are usually of one width, which is quickly checked."""
+    rows = int(np.count_nonzero(breaks)) - inner_breaks
+    width, spare = divmod(len(ends), max(1, rows))
+    if width and not spare and breaks.take(ends[width - 1 :: width]).all():
+        return np.arange(width - 1, len(ends), width)
+    return np.flatnonzero(breaks.take(ends))
 
 
 class Cells(NamedTuple):
@@ -131,11 +142,12 @@ class Rows:
         self._text = np.frombuffer(data, np.uint8)
         self._ends = ends  # of each cell: the offset of the last byte of its delimiter or line break
         self._breaks = breaks
-        lasts = np.flatnonzero(breaks.take(ends))
+        self._has_quotes = syntax.quotes and b'"' in data
+        lasts = _last_cells(ends, breaks, len(inner_breaks))
         self.widths = np.diff(lasts, prepend=-1)
         self.firsts = lasts + 1 - self.widths
-        self.offsets = self._starts(self.firsts)
-        self.stops = ends[lasts]
+        self.stops = ends.take(lasts)
+        self.offsets = np.append(-1, self.stops)[:-1] + 1
         self._keep(self.stops > self.offsets)
         self._keep(~self._blank())
         # The cells that hold a line break.
@@ -152,8 +164,10 @@ class Rows:
 
     def _blank(self) -> Array:
         """Whether each row has only delimiters, spaces and empty quotes."""
-        filler = arrow.byte_set(' \t\r\n"' + self.syntax.delimiter)
-        blank = filler.take(self._text.take(self.offsets)) & filler.take(self._text[1:].take(self.offsets))
+        filler = ' \t\r\n"' + self.syntax.delimiter
+        blank = arrow.is_one_of(self._text.take(self.offsets), filler)
+        if blank.any():
+            blank &= arrow.is_one_of(self._text[1:].take(self.offsets), filler)
         if len(rows := np.flatnonzero(blank)):
             lengths = pc.binary_length(pc.ascii_trim_whitespace(self.cells_of(rows).texts))
             starts = np.cumsum(self.widths[rows]) - self.widths[rows]
@@ -169,7 +183,8 @@ class Rows:
     def _slices(self, starts: Array, stops: Array) -> ArrowArray:
         bounds = np.empty(2 * len(starts) + 1, np.int64)
         bounds[0], bounds[1::2], bounds[2::2] = 0, starts, stops
-        return arrow.take(text_array(self._text, bounds), np.arange(1, len(bounds), 2))
+        cells_and_gaps = text_array(self._text, bounds)
+        return pc.take(cells_and_gaps, arrow.from_numpy(np.arange(1, len(bounds), 2)), boundscheck=False)
 
     def cells(self, numbers: Array) -> Cells:
         """The cells with these ascending numbers."""
@@ -180,7 +195,7 @@ class Rows:
         if syntax.padded:
             starts = np.minimum(_past_spaces(text, starts, forwards=True), stops)
             stops = np.maximum(_past_spaces(text, stops - 1, forwards=False) + 1, starts)
-        opens = (text.take(starts) == _QUOTE) & syntax.quotes
+        opens = text.take(starts) == _QUOTE if self._has_quotes else np.zeros(len(starts), bool)
         if not opens.any():
             return Cells(self._slices(starts, stops), opens, opens)
 
