@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from dtn.fitting.constraints import Nonnegative, Unconstrained
 from dtn.fitting.meter import Meter
 from dtn.fitting.objectives.base import Objective
+from dtn.fitting.objectives.drawn import SquaredOverDraws
 from dtn.fitting.options import Options
 from dtn.fitting.roles import Roles
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.sketching import Sketcher
-from dtn.layouts import Source
+from dtn.layouts import DrawnSource, Source
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.families import Family
 
@@ -44,5 +45,7 @@ def parts_for(
         core: (Nonnegative if core in roles.nonnegative else method.constraint)(roles.ones.get(core))
         for core in roles.free
     }
-    objective = options.objective(source, options, family, roles, seed)
+    objective = (SquaredOverDraws if isinstance(source, DrawnSource) else options.objective)(
+        source, options, family, roles, seed
+    )
     return Parts(family, objective, constraints, Sketcher(source, method, roles.ones, seed), meter)

@@ -70,8 +70,10 @@ def with_feasible_ranks(family: Family, network: Network, sizes: Sequence[int], 
 
 def _largest_array(network: Network, core: int) -> int:
     """The most numbers in one array while a core's Gram matrix and a few design rows are contracted."""
-    ranks = network.ranks | {primed(bond): rank for bond, rank in network.ranks.items()} | {BATCH: 16}
     largest = network.width(core) ** (2 if network.modes(core) else 1)
+    if network.is_row and len(network.terms) > 4:  # it is contracted from its ends
+        return largest
+    ranks = network.ranks | {primed(bond): rank for bond, rank in network.ranks.items()} | {BATCH: 16}
     for part in connected_parts(network, cores_around(network, core)):
         bonds = [(network.bonds(other), bool(network.modes(other))) for other in part]
         doubled = [

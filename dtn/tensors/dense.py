@@ -4,6 +4,7 @@ import math
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from dtn.tensors.blocks import (
 )
 from dtn.tensors.blocks import process_grid as process_grid
 from dtn.tensors.entries import position_type
+from dtn.tensors.pages import fiber_bytes
 from dtn.tensors.sparse import SparseTensor
 
 SLAB_ENTRIES = 1 << 20
@@ -152,7 +154,14 @@ class DenseTensor(HasAxes):
 
         `indices` is (count, other modes), relative to the block. Without a mode, (count, 1) entries.
         """
-        return read_fibers(self.block, mode, indices)
+        values = read_fibers(self.block, mode, indices)
+        self.tally[:] += values.size, round(len(values) * fiber_bytes(self.block, mode))
+        return values
+
+    @cached_property
+    def tally(self) -> Array:
+        """The entries that `fibers` has read on this process, and the bytes of the pages that they lie in."""
+        return np.zeros(2, np.int64)
 
     def mapped(self, function: Callable[[Array], Array]) -> "DenseTensor":
         """The tensor of an entry-by-entry function of this one. A file stays unread."""

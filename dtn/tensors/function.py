@@ -1,7 +1,8 @@
 """A tensor whose values are computed when they are asked for."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from dtn.errors import InputError
 from dtn.parallel import memory
 from dtn.parallel.launch import group_of
 from dtn.tensors.axes import MAX_MODEL_ORDER, HasAxes, plain_axes
-from dtn.tensors.blocks import block_of, boxes
+from dtn.tensors.blocks import Box, block_of, boxes
 from dtn.tensors.dense import DenseTensor
 
 
@@ -51,17 +52,32 @@ class FunctionTensor(HasAxes):
             raise InputError(f"the function gave {values[bad]} at {tuple(coords[bad].tolist())}")
         return values
 
+    def fetched(self, coords: Array) -> Array:
+        """The same, where every process makes the call, and may ask for different positions."""
+        with self.group.agreed():
+            values = self.values_at(coords)
+        return values
+
+    def in_rounds(self, batches: Sequence[Callable[[], Array]]) -> Iterator[Array]:
+        """The values at each batch of positions. Every process makes this call, and may have any number."""
+        for number in range(self.group.max(len(batches))):
+            if number < len(batches):
+                yield self.fetched(batches[number]())
+            else:
+                self.fetched(np.zeros((0, len(self.axes)), np.int64))
+
     def computed(self) -> DenseTensor:
         """Every value, of which each process computes one block."""
         mine = block_of(self.shape, self.group)
-        ranges = [np.arange(span.start, span.stop) for span in mine]
-        block = np.empty([len(positions) for positions in ranges])
-        with self.group.agreed():
-            for box in boxes(block.shape, 1 << 15):
-                grid = np.meshgrid(
-                    *(r[span] for r, span in zip(ranges, box, strict=True)), indexing="ij", copy=False
-                )
-                block[box] = self.values_at(np.stack(grid, -1).reshape(-1, len(box))).reshape(grid[0].shape)
+        block = np.empty([span.stop - span.start for span in mine])
+
+        def coords(box: Box) -> Array:
+            corner = [outer.start + inner.start for outer, inner in zip(mine, box, strict=True)]
+            return np.argwhere(np.ones(block[box].shape, bool)) + corner
+
+        parts = list(boxes(block.shape, 1 << 15))
+        for number, values in enumerate(self.in_rounds([partial(coords, box) for box in parts])):
+            block[parts[number]] = values.reshape(block[parts[number]].shape)
         return DenseTensor.from_block(block, [span.start for span in mine], self.axes, self.group)
 
     def to_dense(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.fitting.options import DECLARED, Options
-from dtn.layouts import Tensor
+from dtn.layouts import DrawnTensor, ModelTensor, Tensor
 from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
 from dtn.parallel.group import Group
@@ -44,12 +44,15 @@ def _entries(x: Tensor) -> Iterator[tuple[Array, Array]]:
     elif isinstance(x, DenseTensor):
         for offset, slab in x.slabs(PIECE):
             yield _grid([np.arange(at, at + n) for at, n in zip(offset, slab.shape, strict=True)], slab)
+    elif isinstance(x, ModelTensor):
+        yield from _rows(x.model)
+    elif isinstance(x, DrawnTensor):
+        values = x.held_out.values.reshape(len(x.held_out.coords), -1 if x.held_out.values.size else 1)
+        yield fingerprints(list(x.held_out.coords.T)), values.sum(axis=1)
     else:
         coords = np.random.default_rng(0).integers(x.shape, size=(1024, len(x.shape)))
         coords = coords[x.group.process :: x.group.size]
-        with x.group.agreed():
-            values = x.values_at(coords)
-        yield fingerprints(list(coords.T)), values
+        yield fingerprints(list(coords.T)), x.fetched(coords)
 
 
 def _rows(model: Factorization) -> Iterator[tuple[Array, Array]]:

@@ -8,7 +8,7 @@ from dtn.fitting.options import Options
 from dtn.fitting.spectral import svd
 from dtn.fitting.starts.named import DECOMPOSITIONS
 from dtn.fitting.starts.sizing import usable_norm
-from dtn.layouts import FunctionSource, Source, Tensor
+from dtn.layouts import FunctionSource, ModelSource, Source, Tensor
 from dtn.networks import gauge
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
@@ -44,9 +44,12 @@ def require_readable(source: Source, options: Options) -> None:
     if isinstance(source, FunctionSource) and (
         is_direct(options) or method.compresses or not method.samples_factors
     ):
-        raise InputError(
-            f"{_asker(options)} needs every value of a FunctionTensor; use a rank and a sampled method"
-        )
+        raise InputError(f"{_asker(options)} needs every value of a FunctionTensor; use the method 'auto'")
+
+
+def require_own_start(options: Options) -> None:
+    if options.init is not None:
+        raise InputError(f"{_asker(options)} makes its own start, so it cannot honour init")
 
 
 def _with_ranks_of(network: Network, cores: list[Core]) -> Network:
@@ -60,7 +63,10 @@ def _within_error(x: Tensor, source: Source, options: Options, wanted: svd.Wante
     assert options.error is not None
     if (error := options.error - SINGLE_ROUNDING * (options.dtype == "float32")) < 0:
         raise InputError(f"a float32 model cannot keep to an error below {SINGLE_ROUNDING:g}")
-    cores = (options.parts.direct or DECOMPOSITIONS[options.kind])(source, replace(wanted, error=error))
+    if isinstance(source, ModelSource):
+        cores = source.decomposed(options.kind, error)
+    else:
+        cores = (options.parts.direct or DECOMPOSITIONS[options.kind])(source, replace(wanted, error=error))
     network = _with_ranks_of(structure.asked_network(options, len(x.shape)), cores)
     model = gauge.trimmed(Factorization(options.kind, network, cores, x.axes, x.group), source.sizes)
     if options.kind == "tucker":  # trimming may have left a factor that is not orthonormal
@@ -70,8 +76,7 @@ def _within_error(x: Tensor, source: Source, options: Options, wanted: svd.Wante
 
 def decomposition(x: Tensor, source: Source, options: Options) -> Factorization:
     """By the method's SVDs at the ranks asked for, or with the ranks that the error bound needs."""
-    if options.init is not None:
-        raise InputError(f"{_asker(options)} makes its own start, so it cannot honour init")
+    require_own_start(options)
     usable_norm(source.norm)
     # A method that is asked for by name takes exact SVDs. Otherwise only the bound matters.
     wanted = svd.Wanted(None, seed=options.seed, quick=not options.parts.direct, name=_asker(options))

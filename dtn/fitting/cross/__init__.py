@@ -1,0 +1,1 @@
+"""Cross approximation: a train from few values of a tensor, chosen where they say most."""

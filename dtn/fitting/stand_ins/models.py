@@ -1,0 +1,102 @@
+"""Fitting one model to another. Every process makes every call."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dtn.errors import InputError
+from dtn.fitting import structure
+from dtn.fitting.fit import fitted
+from dtn.fitting.options import Options
+from dtn.fitting.starts.named import StartInputs
+from dtn.layouts.model import ModelSource, ModelTensor
+from dtn.networks.core import Core
+from dtn.networks.factorization import Factorization
+from dtn.networks.families import recognised
+from dtn.networks.network import Network
+from dtn.networks.renaming import renamed
+from dtn.tensors.blocks import box_at
+
+FINEST_SWEEP = 1e-7  # sweeps can neither measure nor lower a smaller error
+
+
+def wanted_network(shape: tuple[int, ...], options: Options) -> tuple[str, Network]:
+    """The kind that the model's structure has, and its network in that kind's letters."""
+    asked = structure.asked_network(options, len(shape))
+    if options.rank is None and not options.is_fresh:
+        asked = options.init.network
+    family, network = recognised(options.kind, asked, shape)
+    return family.kind, family.feasible(network, shape)
+
+
+def merges_modes(network: Network) -> bool:
+    return any(len(network.modes(core)) > 1 for core in range(len(network.terms)))
+
+
+def _widened(cores: list[Core], inputs: StartInputs) -> list[Core]:
+    """The same tensor at the network's ranks. A bond's new part is zero on its first core, and random on
+    the other, so that the first core's solve brings it into use."""
+    network, widened = inputs.model.network, []
+    for number, core in enumerate(cores):
+        bonds, held = network.bonds(number), core.values.shape
+        if held[-len(bonds) :] != network.bond_shape(bonds):
+            squares, count = inputs.model.group.sum(
+                np.array([np.vdot(core.values, core.values), core.values.size])
+            )
+            typical = math.sqrt(3 * squares / count * held[-1] / network.ranks[bonds[-1]])
+            values = typical * inputs.noise(number, -1.0, core.positions).values
+            for axis, bond in enumerate(bonds, len(held) - len(bonds)):
+                if network.holders[bond][0] == number:
+                    np.moveaxis(values, axis, 0)[held[axis] :] = 0
+            values[box_at([0] * len(held), held)] = core.values
+            core = Core(values, core.positions, core.bounds)
+        widened.append(core)
+    return widened
+
+
+def rounded_start(x: ModelTensor, options: Options) -> tuple[Factorization | None, float]:
+    """A train, a ring or a Tucker model from the SVDs of x, if that is the start to take, and its error."""
+    kind, network = wanted_network(x.shape, options)
+    is_own = options.init in (None, "data", "svd") if options.is_fresh else False
+    if not is_own or options.nonnegative or options.error is not None or kind not in ("tt", "tr", "tucker"):
+        return None, math.inf
+    ranks = list(network.ranks.values())
+    cores, error = x.train.decomposed(kind, ranks)
+    blank = Factorization(kind, network, [], x.axes, x.group)
+    start = replace(blank, cores=_widened(cores, StartInputs(ModelSource(x), blank, options.seed, False)))
+    return renamed(start, structure.asked_network(options, len(x.shape))), error
+
+
+def _needs_entries(x: ModelTensor, options: Options) -> str | None:
+    """What, if anything, cannot work from the cores."""
+    method, (kind, network) = options.parts, wanted_network(x.shape, options)
+    if options.objective.by_entry:
+        return options.objective.by_entry
+    if method.direct or method.compresses or method.start == "svd":
+        return f"the method {options.method!r}"
+    if options.init == "range" or (options.init == "svd" and kind not in ("tt", "tucker")):
+        return f"the start {options.init!r}"
+    return "a core with two data modes" if merges_modes(network) else None
+
+
+def fit_model(x: ModelTensor, options: Options) -> Factorization:
+    if reason := _needs_entries(x, options):
+        try:
+            return fitted(x.restored(), options)
+        except InputError as error:
+            raise InputError(f"{reason} works on the entries of a model: {error}") from None
+    start, error = rounded_start(x, options)
+    unswept = replace(options, max_sweeps=0, starts=1, checkpoint=None)
+    is_plain = options.max_sweeps and not options.ridge and not options.dtype
+    model = fitted(x, unswept if is_plain and error < FINEST_SWEEP and options.tol else options, start)
+    assert model.run is not None
+    if is_plain and (not model.run.sweeps or 1 - model.run.fit > error + FINEST_SWEEP) and start is not None:
+        # A ring that has more rank than it needs has nearly singular solves, which can raise its error.
+        model = fitted(x, unswept, start) if model.run.sweeps else model
+        assert model.run is not None
+        model.run.update(fit=1 - error, stop="converged")
+    model.run["nnz"] = x.nnz
+    if options.error is not None and x.error_made is not None and not model.run.sweeps and not options.dtype:
+        model.run["fit"] = 1 - x.error_made
+    return model
