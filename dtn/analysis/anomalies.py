@@ -36,11 +36,6 @@ def anomalies(
     require_count(top)
     model.objective.require_values("anomalies")
     by = checked_measure(by, of_slices=mode is not None)
-    if model.objective.target:
-        raise InputError(
-            "anomalies compare the data with the model's values, but a softmax model's values are scores; "
-            "fit with loss='poisson' or the default"
-        )
     if not isinstance(tensor, SparseTensor | DenseTensor):
         raise InputError("anomalies need a sparse or a dense tensor, not one whose values are computed")
     modes = range(len(model.axes)) if mode is None else [model.mode_number(mode)]

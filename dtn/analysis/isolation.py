@@ -6,12 +6,11 @@ Every process makes every call.
 
 import numpy as np
 
+from dtn.analysis.size_classes import sample_of
 from dtn.arrays import Array
 from dtn.networks.contraction import product
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
 from dtn.parallel import threads
-from dtn.parallel.group import Group
-from dtn.parallel.routing import scramble
 from dtn.similarity.embedding import Embedding
 from dtn.tensors.labels import NumberedLabels
 
@@ -24,11 +23,6 @@ CYCLES = 4  # a slice is compared with its counterparts in so many cycles before
 NEAREST_COUNTERPARTS = 3  # of those, since others may be odd themselves
 _WINDOW = 1 << 11  # consecutive slices in which a period is sought
 _CLEAR_RHYTHM = 0.8  # slices a period apart are at most this far apart, next to those at other lags
-
-
-def sample_of(positions: Array, count: int, group: Group) -> Array:
-    """Which positions belong to a sample of about `count`, which does not depend on the processes."""
-    return scramble(positions) <= 2.0**64 * count / max(1, group.sum(len(positions)))
 
 
 def _vectors(embedding: Embedding, positions: Array) -> Array:
@@ -48,10 +42,10 @@ def _distances(a: Array, b: Array) -> Array:
 class _References:
     """A sample of the mode's slices, whole on every process. A short mode's holds them all."""
 
-    def __init__(self, embedding: Embedding, positions: Array) -> None:
+    def __init__(self, embedding: Embedding, positions: Array, classes: Array) -> None:
         group = embedding.group
         count = np.clip(MOST_DISTANCES // group.sum(len(positions)), FEWEST_REFERENCES, MOST_REFERENCES)
-        mine = positions[sample_of(positions, int(count), group)]
+        mine = positions[sample_of(positions, classes, int(count), group)]
         self.positions = group.concatenate(mine)
         self.vectors = group.concatenate(_vectors(embedding, mine))
         self.norms = np.linalg.norm(self.vectors, axis=1)
@@ -102,18 +96,19 @@ def _out_of_rhythm(embedding: Embedding, positions: Array, vectors: Array, lag: 
     return np.sort(distances, axis=0)[:NEAREST_COUNTERPARTS].mean(axis=0)
 
 
-def isolation(model: Factorization, mode: int, positions: Array) -> tuple[Array, Array]:
+def isolation(model: Factorization, mode: int, positions: Array, classes: Array) -> tuple[Array, Array]:
     """For this process's positions: each slice's isolation, and the mean norm of the slices most like it.
 
     The isolation is its mean distance to those slices. In a mode with a rhythm it is at least its distance
     to its counterparts: a Thursday that looks like a Saturday is odd, though it has many neighbours.
+    `classes` are the slices' classes of size, so that the few heavy ones find their like in a sample.
     """
     group, axis = model.group, model.axes[mode]
     count = group.sum(len(positions))
     if count < 2:
         return np.zeros(len(positions)), np.zeros(len(positions))
     embedding = Embedding(model, (mode,), centred=False)
-    references = _References(embedding, positions)
+    references = _References(embedding, positions, classes)
     in_sequence = axis.ordered or isinstance(axis.labels, NumberedLabels)
     lag = period(embedding, axis.size) if in_sequence else None
     results = []

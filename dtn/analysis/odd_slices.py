@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from dtn.analysis import odd_entries
-from dtn.analysis.isolation import isolation, sample_of
+from dtn.analysis.isolation import isolation
 from dtn.analysis.ranking import Ranking, best_rows
+from dtn.analysis.size_classes import SAMPLED, sample_of, size_classes
 from dtn.arrays import Array
 from dtn.fitting.slice_sums import SliceSums, slice_sums, summed_at_owners
 from dtn.networks.factorization import Factorization
@@ -18,7 +19,6 @@ from dtn.parallel.group import Group
 
 MEASURES = ("both", "isolation", "absolute", "relative")
 
-_SAMPLED = 1 << 12  # slices from which a mode's typical values are taken
 _ROUNDING = 1e-6  # as a part of a typical slice's norm, differences under this are rounding errors
 _SPARSEST_MODE = 16  # if fewer than one position in so many is occupied, an empty one is no news
 _NORMAL_NINTH_DECILE = 1.28
@@ -40,31 +40,35 @@ def _with_empty_slices(sums: SliceSums, size: int, group: Group) -> SliceSums:
     return SliceSums(positions, *totals.T)
 
 
-def _surprise(distances: Array, scales: Array, sample: Array, group: Group) -> Array:
-    """By how many robust standard deviations each `distance / scale` exceeds the sample's median."""
-    scaled = distances / scales
-    median, ninth_decile = np.quantile(group.concatenate(scaled[sample]), [0.5, 0.9])
-    deviation = max((ninth_decile - median) / _NORMAL_NINTH_DECILE, _ROUNDING)
-    return np.maximum(scaled - median, 0) / deviation
+def _surprise(values: Array, classes: Array, sample: Array, group: Group) -> Array:
+    """By how many robust standard deviations each value exceeds the median of its class in the sample."""
+    sampled, their_classes = group.concatenate(values[sample]), group.concatenate(classes[sample])
+    surprise = np.zeros(len(values))
+    for number in np.unique(their_classes):
+        median, ninth_decile = np.quantile(sampled[their_classes == number], [0.5, 0.9])
+        deviation = max((ninth_decile - median) / _NORMAL_NINTH_DECILE, _ROUNDING)
+        surprise[classes == number] = np.maximum(values[classes == number] - median, 0) / deviation
+    return surprise
 
 
-def _both(positions: Array, norms: Array, isolated: Array, peers: Array, group: Group) -> Array:
-    """The residual and the isolation, each measured against its own spread over the mode.
+def _with_isolation(model: Factorization, mode: int, positions: Array, norms: Array) -> tuple[Array, Array]:
+    """Each slice's isolation, and its score by both that and its residual.
 
     Heavy slices would always lead without a scale, and light ones with a purely relative one. So the noise
     in a residual is taken to grow as the root of the slice's size, as that of counts does, and every size
     is padded with a typical one.
     """
-    data, fitted, residual = norms
+    group, (data, fitted, residual) = model.group, norms
     sizes = np.maximum(data, fitted)
     occupied = np.flatnonzero(sizes)
     if not group.any(len(occupied)):
-        return np.zeros(len(positions))
-    sample = occupied[sample_of(positions[occupied], _SAMPLED, group)]
-    typical = float(np.median(group.concatenate(sizes[sample])))
-    return np.hypot(
-        _surprise(residual, np.sqrt(typical) * np.sqrt(fitted + typical), sample, group),
-        _surprise(isolated, peers + typical, sample, group),
+        return np.zeros(len(positions)), np.zeros(len(positions))
+    typical, classes = size_classes(positions, sizes, group)
+    sample = occupied[sample_of(positions[occupied], classes[occupied], SAMPLED, group)]
+    isolated, peers = isolation(model, mode, positions, classes)
+    return isolated, np.hypot(
+        _surprise(residual / np.sqrt(typical) / np.sqrt(fitted + typical), classes, sample, group),
+        _surprise(isolated / (peers + typical), classes, sample, group),
     )
 
 
@@ -79,9 +83,9 @@ def odd_slices(model: Factorization, x: Any, mode: int, top: int, by: str) -> Ra
     relative = odd_entries.ratio(residual, np.maximum(data, fitted))
     details = [data, fitted, residual, relative]
     if "isolation" in fields(by):
-        isolated, peers = isolation(model, mode, positions)
+        isolated, by_both = _with_isolation(model, mode, positions, norms)
         details.append(isolated)
-        scores = isolated if by == "isolation" else _both(positions, norms, isolated, peers, group)
+        scores = isolated if by == "isolation" else by_both
     else:
         scores = residual if by == "absolute" else relative
     return best_rows(scores, positions, np.column_stack(details), top, group)

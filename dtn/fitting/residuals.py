@@ -58,7 +58,9 @@ class SparseResiduals(Residuals):
             self.touched.append(np.arange(size) if is_whole or has_few_gaps else distinct(column))
             self.ids.append(Numbering(self.touched[-1]).ids(column, np.uint32))
         cores = [
-            _rows_at(core, self.touched[network.modes(number)[0]], model) if network.modes(number) else core
+            _rows_at(core, self.touched[network.modes(number)[0]], model, dtype)
+            if network.modes(number)
+            else core
             for number, core in enumerate(model.cores)
         ]
         self.model = replace(model, cores=cores, group=local())
@@ -101,10 +103,11 @@ class SparseResiduals(Residuals):
         return list(sums.values())
 
 
-def _rows_at(core: Core, positions: Array, model: Factorization) -> Core:
+def _rows_at(core: Core, positions: Array, model: Factorization, dtype: Any) -> Core:
     """A local core whose row k is that at `positions[k]`. Every process makes this call."""
-    assert core.positions is not None
-    has_just_those = model.group.size == 1 and np.array_equal(core.positions, positions)
+    if model.group.size > 1:  # single precision halves the messages
+        core = Core(np.asarray(core.values, dtype), core.positions, core.bounds)
+    has_just_those = model.group.size == 1 and np.array_equal(np.asarray(core.positions), positions)
     rows = np.asarray(core.values) if has_just_those else core.rows(positions, model.group)
     return Core(rows, np.arange(len(positions)))
 

@@ -123,3 +123,14 @@ def test_isolation_needs_a_mode():
     model, dense = small_model("cp")
     with pytest.raises(dtn.InputError, match="'isolation' ranks the slices of a mode"):
         model.anomalies(dense, by="isolation")
+
+
+@pytest.mark.mpi
+def test_the_heaviest_of_a_long_tail_are_no_news(group):
+    rng = np.random.default_rng(0)
+    sizes = 1e4 / np.arange(1, 6001)
+    model = dtn.CP(None, [sizes[:, None] * rng.uniform(0.5, 1, (6000, 2)), rng.random((20, 2))])
+    data = model.to_dense() * rng.uniform(0.7, 1.3, model.shape)
+    data[500] *= 3
+    assert model.anomalies(data, 0, by="absolute")[0].key == {"mode1": "0"}
+    assert spread(model, group).anomalies(data, 0)[0].key == {"mode1": "500"}
