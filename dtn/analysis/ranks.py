@@ -47,8 +47,8 @@ def _error_with_zeros(x: SparseTensor, options: Options) -> float | None:
 
 
 def _held_out_error(x: Stored, run: Record, options: Options) -> float | None:
-    """The root mean square error on entries that a fit has not seen. Unless some are unknown, it refits."""
-    if options.missing:
+    """The error on entries that a fit has not seen. Unless the fit held some out itself, it refits."""
+    if options.missing or options.target is not None:
         return run.held_out_error
     if isinstance(x, SparseTensor) or options.loss == "poisson":
         return _error_with_zeros(options.objective.entries(x), options)
@@ -57,7 +57,9 @@ def _held_out_error(x: Stored, run: Record, options: Options) -> float | None:
 
 
 def _consistency(x: Stored, model: Factorization, rank: int) -> float | None:
-    """None where it would take far longer than the fit."""
+    """None where it is not defined, or would take far longer than the fit."""
+    if model.kind != "cp" or model.objective.target:
+        return None
     entries = rank ** len(x.shape)
     too_large = entries > MOST_CORE_ENTRIES or (model.objective.missing and entries * x.nnz > MOST_CORE_WORK)
     return None if too_large else core_consistency(model, x)
@@ -90,11 +92,11 @@ def compare_ranks(
         run = Record(model.run or ())
         with threads.using(options.threads or x.group.cores):
             row = Record(
-                rank=asked.rank,
+                rank=np.asarray(asked.rank).tolist(),
                 fit=run.fit,
                 held_out_error=_held_out_error(x, run, asked),
                 agreement=run.agreement,
-                core_consistency=_consistency(x, model, run.rank) if model.kind == "cp" else None,
+                core_consistency=_consistency(x, model, run.rank),
                 split_half=None if mode is None else _split_half(x, mode, asked),
                 deviance=run.deviance,
                 stop=run.stop,

@@ -67,3 +67,11 @@ def test_the_command_gives_the_rows_of_the_function(run_dtn, tmp_path):
 def test_bad_requests_are_refused(ranks, options, message):
     with pytest.raises(dtn.InputError, match=message):
         dtn.ranks(planted(), ranks, **options)
+
+
+def test_a_softmax_is_compared_by_its_own_held_out_error():
+    counts = np.random.default_rng(0).poisson(np.exp(planted().clip(-3, 2)))
+    options = {"loss": "softmax", "target": 1, "max_sweeps": 3, "starts": 1}
+    (row,) = dtn.ranks(counts, np.array([2]), **options)
+    assert row["held_out_error"] == dtn.fit(counts, 2, **options).run.held_out_error
+    assert row["core_consistency"] is None and json.loads(json.dumps(row))["rank"] == 2
