@@ -26,6 +26,7 @@ import math
 import pickle
 import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -338,12 +339,21 @@ def share_of(x, group):
     return dtn.SparseTensor.from_sorted([column[mine] for column in x.columns], x.values[mine], x.axes, group)
 
 
+class Measured(Exception):
+    """Spares the simulation the end of a fit."""
+
+
 def one_sweep(load, processes, bandwidth=BANDWIDTH, sweeps=3, **options):
     """The cost of the fastest of so many sweeps, after a first one. `load(group)` gives the tensor."""
 
     def program(group):
-        limits = dict(max_sweeps=sweeps + 2, tol=0, threads=1)
-        dtn.fit(load(group), callback=lambda _: mark(group), **limits, **options)
+        def after_sweep(step):
+            mark(group)
+            if step.sweep > sweeps:
+                raise Measured
+
+        with suppress(Measured):
+            dtn.fit(load(group), callback=after_sweep, max_sweeps=sweeps + 9, tol=0, threads=1, **options)
 
     return min(simulate(program, processes, bandwidth).phases[1 : sweeps + 1])
 
