@@ -1,7 +1,8 @@
 """Inner products of sparse slices, through an index of the queries' coordinates.
 
 A coordinate is known by its 64-bit fingerprint. An index holds fingerprints in ascending order, and `buckets`
-says where those with the same leading bits start; `shift` drops the other bits.
+says where those with the same leading bits start; `shift` drops the other bits. Its `sieve` has a bit
+set for the trailing bits of each fingerprint, and is small enough to stay in the cache.
 """
 
 from typing import Any
@@ -35,7 +36,7 @@ def number_entries(
 
     Each entity's `totals` gain the squares of its values, the values, and their count.
     """
-    codes, buckets, shift = index
+    codes, buckets, shift, _ = index
     wanted, stop = _fingerprints(columns), 0
     while stop < len(values):
         start, code, entity = stop, wanted[stop], -1
@@ -53,6 +54,17 @@ def number_entries(
             totals[entity, 2] += stop - start
 
 
+@register_jitable
+def _sifted(wanted: Array, numbers: Array, sieve: Array) -> Array:
+    """The rows that belong to an entity, and whose fingerprints may be in the index."""
+    rows, count, mask = np.empty(len(wanted), np.uint32), np.uint64(0), np.uint64(len(sieve) - 1)
+    for row in range(len(wanted)):
+        rows[count] = row
+        word = sieve[(wanted[row] >> np.uint64(3)) & mask]
+        count += np.uint64(numbers[row] >= 0) & (word >> (wanted[row] & np.uint64(7)))
+    return rows[:count]
+
+
 @kernel
 def add_overlaps(
     columns: Any,
@@ -68,24 +80,24 @@ def add_overlaps(
 
     The entities' values lose their `means` first. The index has one item for each entry of a query.
     """
-    codes, buckets, shift = index
+    codes, buckets, shift, sieve = index
     wanted = _fingerprints(columns)
-    # Most buckets hold no item, and most others one. Two loops without a branch deal with those, so that
-    # their cache misses overlap. Each leaves the rows that are not done, with what is left of their buckets.
-    room = np.empty((3, len(values)), np.uint32)
-    rows, starts, stops = room[0], room[1], room[2]
+    rows = _sifted(wanted, numbers, sieve)
+    # Most buckets hold at most one item. Two loops without a branch deal with those, so that their cache
+    # misses overlap. Each leaves the rows that are not done, with what is left of their buckets.
+    starts, stops = np.empty_like(rows), np.empty_like(rows)
     some = np.uint64(0)
-    for row in range(len(values)):
-        bucket = wanted[row] >> shift
-        rows[some], starts[some], stops[some] = row, buckets[bucket], buckets[bucket + ONE]
-        some += np.uint64((numbers[row] >= 0) & (buckets[bucket] != buckets[bucket + ONE]))
+    for k in range(len(rows)):
+        bucket = wanted[rows[k]] >> shift
+        rows[some], starts[some], stops[some] = rows[k], buckets[bucket], buckets[bucket + ONE]
+        some += np.uint64(buckets[bucket] != buckets[bucket + ONE])
     several = np.uint64(0)
     for k in range(some):
-        entry, at, stop = rows[k], starts[k], stops[k]
-        entity = np.uint64(numbers[entry])
-        value = values[entry] - means[entity]
-        inner[entity, queries[at]] += value * query_values[at] * (codes[at] == wanted[entry])
-        rows[several], starts[several], stops[several] = entry, at + ONE, stop
+        row, at, stop = rows[k], starts[k], stops[k]
+        entity = np.uint64(numbers[row])
+        value = values[row] - means[entity]
+        inner[entity, queries[at]] += value * query_values[at] * (codes[at] == wanted[row])
+        rows[several], starts[several], stops[several] = row, at + ONE, stop
         several += np.uint64(at + ONE < stop)
     for k in range(several):
         code, entity = wanted[rows[k]], np.uint64(numbers[rows[k]])

@@ -57,16 +57,18 @@ def _alike(columns: Sequence[Array]) -> tuple[Array, ...]:
     return tuple(np.ascontiguousarray(column, kind) for column in columns)
 
 
-def _index(columns: Sequence[Array]) -> tuple[tuple[Array, Array, np.uint64], Array]:
+def _index(columns: Sequence[Array]) -> tuple[tuple[Array, Array, np.uint64, Array], Array]:
     """An index of the columns' rows as the kernels take it, and the row that each of its items stands for."""
     codes = fingerprints(list(columns))
     order = np.argsort(codes)
     codes = codes[order]
-    bits = (4 * len(codes) + 1).bit_length()  # so that most buckets are empty
+    bits = (2 * len(codes) + 1).bit_length()  # so that most buckets are empty
     shift = np.uint64(64 - bits)
     buckets = np.zeros((1 << bits) + 1, np.uint32)
     np.cumsum(np.bincount((codes >> shift).view(np.int64), minlength=1 << bits), out=buckets[1:])
-    return (codes, buckets, shift), order
+    marks = np.zeros(4 << bits, bool)
+    marks[codes & np.uint64(len(marks) - 1)] = True
+    return (codes, buckets, shift, np.packbits(marks, bitorder="little")), order
 
 
 class SparseEntities(Entities):

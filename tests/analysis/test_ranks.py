@@ -70,8 +70,9 @@ def test_bad_requests_are_refused(ranks, options, message):
 
 
 def test_a_softmax_is_compared_by_its_own_held_out_error():
-    counts = np.random.default_rng(0).poisson(np.exp(planted().clip(-3, 2)))
-    options = {"loss": "softmax", "target": 1, "max_sweeps": 3, "starts": 1}
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(dtn.CP(None, [rng.random((size, 2)) for size in (40, 10, 20)]).to_dense())
+    options = {"loss": "softmax", "target": 1, "max_sweeps": 40, "starts": 1}
     (row,) = dtn.ranks(counts, np.array([2]), **options)
-    assert row["held_out_error"] == dtn.fit(counts, 2, **options).run.held_out_error
+    assert row["held_out_error"] == dtn.fit(counts, 2, **options).run.held_out_error > 0
     assert row["core_consistency"] is None and json.loads(json.dumps(row))["rank"] == 2
