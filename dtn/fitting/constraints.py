@@ -47,11 +47,15 @@ class Unconstrained:
         return sum(threads.each(lambda share: rowwise.solve_rows(grams[share], *terms, rows[share]), shares))
 
     def relaxed(self, problem: SharedGram, new: Core, last: bool) -> Core:
-        """Go past the solution `new`, in place. Up to twice the step, this still lowers the objective.
+        """Go past the solution `new`, or stop short of it. Up to twice the step, the objective still falls.
 
         After the `last` solve of a sweep, it keeps `problem.inner_product` true.
         """
         old = problem.model.cores[problem.core]
+        if problem.stage.samples and old.positions is not None and new.positions is not None:
+            new = new.at(
+                np.union1d(old.positions, new.positions)
+            )  # a row that no sample hit has the solution 0
         before = (old if new.positions is None else old.at(new.positions)).padded
         after, width = new.padded, problem.design.width
         inner = problem.inner_product if last else None
@@ -111,6 +115,8 @@ class Nonnegative(Unconstrained):
 
     def relaxed(self, problem: SharedGram, new: Core, last: bool) -> Core:
         """No entry falls below a tenth of its solution, so the overshoot makes no new zeros."""
+        if problem.stage.relaxation < 0:  # an average of two nonnegative cores
+            return super().relaxed(problem, new, last=False)
         least = 0.1 * new.padded
         rows = super().relaxed(problem, new, last=False).padded
         return self._finished(problem, new.positions, np.maximum(rows, least, out=rows))

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from dtn.errors import InputError
 from dtn.fitting import loop, record, structure, watchers
-from dtn.fitting.checkpoints.file import Checkpoint
+from dtn.fitting.checkpoints.file import Checkpoint, as_resumed
 from dtn.fitting.meter import Meter
+from dtn.fitting.normalizing import Normalization
 from dtn.fitting.options import Options
 from dtn.fitting.parts import State, parts_for
 from dtn.fitting.plan import Plan, planned
@@ -15,6 +16,7 @@ from dtn.fitting.record import Outcome
 from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.schedules.choice import FEWEST_SAMPLES
 from dtn.fitting.schedules.exact import Finished
+from dtn.fitting.scoring import score
 from dtn.fitting.slice_sums import explained_shares
 from dtn.fitting.spectral.compressed import compressed
 from dtn.fitting.spectral.svd import projection_fit
@@ -29,6 +31,7 @@ from dtn.parallel import launch, signals, threads
 from dtn.tensors.function import FunctionTensor
 
 SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
+SINGLE_RANGE = 1e-30, 1e36  # float32's own, with room for weights above and below the tensor's norm
 MOST_COMPUTED = 1 << 23  # values of a function that `auto` may keep
 
 
@@ -40,17 +43,31 @@ def _computed_if_small(x: Tensor, options: Options) -> Tensor:
     return x.computed() if small and not options.objective.by_entry else x
 
 
-def _source(x: Tensor, options: Options) -> Source:
+def _source(x: Tensor, options: Options) -> tuple[Source, Normalization | None]:
     entries, network = options.objective.entries(x), structure.asked_network(options, len(x.shape))
+    normalization = None
+    if options.normalize is not None:
+        mode = x.mode_number(options.normalize)
+        if len(network.modes(network.core_of(mode))) > 1:
+            raise InputError(
+                f"the mode {x.modes[mode]!r} shares its core with another, so it cannot be normalized"
+            )
+        normalization = Normalization.of(entries, mode)
+        entries = normalization.applied(entries)
     source = options.objective.source_of(entries, mode_groups(network), options.seed)
     if source.readable and not math.isfinite(source.norm):
         entries.require_finite()
     if source.readable and not source.norm:
         which = "unknown or zero" if options.missing else "zero"
         raise InputError(f"every entry of the tensor is {which}, so there is nothing to fit")
+    if options.dtype == "float32" and source.readable and not SINGLE_RANGE[0] < source.norm < SINGLE_RANGE[1]:
+        raise InputError(
+            f"the tensor's norm is {source.norm:.3g}, but a float32 model needs {SINGLE_RANGE[0]:g} to "
+            f"{SINGLE_RANGE[1]:g}; rescale its values, or leave dtype out"
+        )
     if options.objective.moves_rows:
         source.own_touched_rows()
-    return source
+    return source, normalization
 
 
 def _with_default_ridge(options: Options, source: Source) -> Options:
@@ -104,9 +121,9 @@ def _fit(x: Tensor, options: Options) -> Factorization:
     meter.seconds["read"] = x.read_seconds
     deadline = None if options.time_limit is None else time.monotonic() - x.read_seconds + options.time_limit
     with meter.phase("prepare"):
-        source = _source(x, options)
+        source, normalization = _source(x, options)
     with meter.phase("start"):
-        plan, given = planned(x, source, _with_default_ridge(options, source))
+        plan, given = planned(x, source, _with_default_ridge(options, source), normalization)
         if options.parts.compresses:
             source = compressed(source, plan.network, options.seed)
     outcomes: list[Outcome] = []
@@ -123,6 +140,8 @@ def _fit(x: Tensor, options: Options) -> Factorization:
         best, of_starts = record.best_start(plan, outcomes)
         del outcomes
         model = plan.presented(best.model, best.schedule)
+        if normalization:  # the sweeps measured the normalized tensor
+            of_starts["fit"] = score(model, options.objective.entries(x))
         if norm is not None:  # the data can be read once more, and there is time for it
             model.explained = explained_shares(model, x, norm, exact_sweeps)
     model.run = record.run_record(plan, model, entries, meter, of_starts)
@@ -135,4 +154,4 @@ def fitted(x: Tensor, options: Options) -> Factorization:
     if options.samples:
         require_room_for_samples(options.samples, len(x.shape), x.group)
     with threads.using(options.threads or x.group.cores):
-        return _fit(_computed_if_small(x, options), in_data_order(options, x))
+        return _fit(_computed_if_small(x, options), as_resumed(in_data_order(options, x), x.group))

@@ -64,7 +64,7 @@ def sweep(parts: Parts, state: State, stage: Stage, tol: float) -> bool:
     with meter.phase("sweeps"):
         _prepare_model(parts, state, stage)
         progress = parts.objective.move_all_cores(state, stage) if parts.objective.moves_all_cores else None
-        last = None if progress else _solve_all(parts, state, stage)
+        last = None if progress or not stage.solves else _solve_all(parts, state, stage)
     received, touched = meter.bytes["sweeps"] - bytes_before, source.work - work_before
     meter.count(touched, source.entries_held)
     # Where the fit steers the method, finding it is part of the sweep's time.

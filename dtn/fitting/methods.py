@@ -26,6 +26,7 @@ class Method:
     start: str | None = None  # None: whichever suits the tensor
     constraint: type[Unconstrained] = Unconstrained  # of the cores that need not be nonnegative
     adaptive: bool = False  # it chooses, sweep by sweep, between sampling and not
+    averages: bool = False  # once sampled sweeps stall, it averages their solutions
     samples_factors: bool = True  # False: only a core with no data mode is sampled
     direct: Callable[[Source, svd.Wanted], list[Core]] | None = None  # in place of any sweeps
     compresses: bool = False  # it sweeps over the tensor projected on a randomized basis of each mode
@@ -34,9 +35,9 @@ class Method:
 
 
 METHODS = {
-    "auto": Method(sampler=leverage.leverage, adaptive=True),
+    "auto": Method(sampler=leverage.leverage, adaptive=True, averages=True),
     "als": Method(start="random"),
-    "leverage": Method(sampler=leverage.leverage),
+    "leverage": Method(sampler=leverage.leverage, averages=True),
     "product": Method(sampler=leverage.product),
     "cp-als": Method("cp", start="random"),
     "spals": Method("cp", leverage.product),

@@ -86,7 +86,11 @@ class Options:
     )
     max_sweeps: int = option(100, int, "The most sweeps.", _whole(0), free=True)
     tol: float = option(
-        1e-5, float, "Stop when a sweep changes the fit by less; 0 never does.", _real(), free=True
+        1e-5,
+        float,
+        "Stop when a sweep gains less; it shrinks near a fit of 0 or 1. 0 never stops.",
+        _real(),
+        free=True,
     )
     time_limit: float | None = option(
         None, float, "Stop after the sweep that passes so many seconds.", _real(), free=True
@@ -100,7 +104,12 @@ class Options:
     loss: str = option("squared", str, "squared, poisson or softmax.")
     target: str | int | None = option(None, str, "With softmax: the mode whose labels are ranked.", _mode)
     missing: bool = option(False, bool, "Absent entries and NaN are unknown, not zero.", _flag)
-    offsets: bool = option(True, bool, "With unknown entries: fit an offset for each label too.", _flag)
+    offsets: bool | None = option(
+        None, bool, "With unknown entries: fit an offset for each label too. Default: where they help.", _flag
+    )
+    normalize: str | int | None = option(
+        None, str, "The mode whose slices all count alike in the fit.", _mode
+    )
     fixed: Sequence[str | int] = option((), str, "The modes that keep the values of init.", _modes)
     starts: int = option(1, int, "Fit from so many starts, and keep the best.", _whole(1))
     dtype: Any = option(
@@ -133,8 +142,20 @@ class Options:
             raise InputError("fixed modes keep the values of init, so give a model as init")
         if self.starts > 1 and not self.is_fresh:
             raise InputError("starts cannot be combined with a model as init, which is one start")
+        self._check_normalize()
         self.objective.require_supported(self)
         require_honoured(self)
+
+    def _check_normalize(self) -> None:
+        """Scaling a slice would break a constant column, a count or a bound on the error."""
+        clashes = {
+            "the model 'pitf'": self.model == "pitf",
+            "offsets": self.offsets and self.missing,
+            f"loss={self.loss!r}": self.loss != "squared",
+            "an error bound": self.error is not None,
+        }
+        if self.normalize is not None and (named := [name for name, given in clashes.items() if given]):
+            raise InputError(f"normalize cannot be combined with {named[0]}")
 
     @property
     def is_fresh(self) -> bool:

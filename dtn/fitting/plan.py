@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dtn.fitting import structure
+from dtn.fitting.normalizing import Normalization
 from dtn.fitting.options import Options
 from dtn.fitting.roles import Roles, roles_for
 from dtn.fitting.schedules.exact import Schedule
@@ -31,6 +32,7 @@ class Plan:
     family: Family
     network: Network  # in the family's letters
     roles: Roles
+    normalization: Normalization | None
 
     @property
     def rank(self) -> Any:
@@ -69,6 +71,8 @@ class Plan:
         whole = options.objective.finished(unmerged(model, self.network, self.x.axes), options, roles)
         model.cores.clear()
         model = _renamed(whole, self.asked, options.kind)
+        if self.normalization:
+            model = self.normalization.scaled(model, 1)
         signed = [core for core in roles.free if core not in roles.nonnegative]
         components = self.rank if family.has_components and not options.fixed else 0  # offsets stay last
         model = family.public_form(model, options.dtype or "float64", signed, components)
@@ -83,7 +87,9 @@ def _renamed(model: Factorization, network: Network, kind: str) -> Factorization
     return replace(result, kind=kind)
 
 
-def planned(x: Tensor, source: Source, options: Options) -> tuple[Plan, Factorization | None]:
+def planned(
+    x: Tensor, source: Source, options: Options, normalization: Normalization | None
+) -> tuple[Plan, Factorization | None]:
     """The plan, and the model to start from, if that is given or is a direct decomposition."""
     direct.require_readable(source, options)
     given, family = None, FAMILIES[options.kind]
@@ -91,12 +97,13 @@ def planned(x: Tensor, source: Source, options: Options) -> tuple[Plan, Factoriz
         given, has_offsets = direct.decomposition(x, source, options), False
     elif not options.is_fresh:
         given, has_offsets = given_model(x, source, options)
+        given = normalization.scaled(given, -1) if normalization else given
     if given is None:
         asked = structure.with_feasible_ranks(
             family, structure.asked_network(options, len(x.shape)), source.sizes, x.group
         )
-        has_offsets = (
-            options.objective.takes_offsets and options.offsets and family.offset_columns(len(x.shape)) > 0
+        has_offsets = family.offset_columns(len(x.shape)) > 0 and options.objective.takes_offsets(
+            source, options
         )
         asked = family.with_offsets(asked, has_offsets)
     else:
@@ -104,5 +111,7 @@ def planned(x: Tensor, source: Source, options: Options) -> tuple[Plan, Factoriz
     family, network = recognised(options.kind, asked, source.sizes)
     if not direct.is_final(options):  # which has checked its own needs, and solves for no core
         structure.require_room(merged_network(network), source.sizes, x.group)
-    plan = Plan(x, options, asked, family, network, roles_for(options, family, network, x, has_offsets))
+    plan = Plan(
+        x, options, asked, family, network, roles_for(options, family, network, x, has_offsets), normalization
+    )
     return plan, given and _renamed(given, network, family.kind)

@@ -48,11 +48,12 @@ def _appended(axis: Axis, texts: list[str], group: Group) -> Axis:
     return replace(axis, size=axis.size + len(texts), labels=labels, ordered=ordered)
 
 
-def _extended(ours: Axis, theirs: Axis, positions: Array, group: Group) -> tuple[Axis, Array]:
+def _extended(ours: Axis, theirs: Axis, positions: Array, group: Group, is_array: bool) -> tuple[Axis, Array]:
     """The model's axis with the data's new labels, and where these positions of the data are on it."""
     if isinstance(ours.labels, NumberedLabels) and isinstance(theirs.labels, NumberedLabels):
-        # An array that is too short to hold the old slices holds only new ones.
-        first = ours.size if is_unlabelled(theirs) and theirs.size < ours.size else 0
+        # Data without labels hold only new slices, unless their coordinates go on from the model's last.
+        goes_on = not is_array and not group.any((positions < ours.size).any())
+        first = ours.size if is_unlabelled(theirs) and not goes_on else 0
         size = max(ours.size, first + theirs.size)
         return replace(ours, size=size, labels=replace(ours.labels, size=size)), first + positions
     if is_unlabelled(theirs):
@@ -63,13 +64,13 @@ def _extended(ours: Axis, theirs: Axis, positions: Array, group: Group) -> tuple
     return axis, np.where(places < 0, ours.size + np.searchsorted(new, positions), places)
 
 
-def _new_entries(model: Factorization, x: SparseTensor, mode: int) -> SparseTensor:
+def _new_entries(model: Factorization, x: SparseTensor, mode: int, is_array: bool) -> SparseTensor:
     """The entries of the labels that have no row yet, on the model's own axes."""
     group, axes, columns = x.group, list(model.axes), []
     for ours, theirs in enumerate(np.argsort(matching_modes(model, x))):
         used = distinct(x.columns[theirs])
         if ours == mode:
-            axes[mode], places = _extended(axes[mode], x.axes[theirs], used, group)
+            axes[mode], places = _extended(axes[mode], x.axes[theirs], used, group, is_array)
             places[_has_row(model, mode, places)] = -1
         else:
             places = translate(used, x.axes[theirs], axes[ours], group)
@@ -139,7 +140,7 @@ def project(model: Factorization, x: Any, mode: int) -> Factorization:
     entries: Any = options.objective.entries(x)
     entries = entries.entries_where(lambda slab: slab != 0) if isinstance(entries, DenseTensor) else entries
     entries.require_finite()
-    entries = _new_entries(model, entries, mode)
+    entries = _new_entries(model, entries, mode, isinstance(x, DenseTensor))
     model = replace(model, axes=entries.axes, cores=list(model.cores))
     if not entries.nnz:
         if group.process == 0:

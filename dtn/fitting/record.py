@@ -76,6 +76,7 @@ def run_record(plan: Plan, model: Factorization, entries: int, meter: Meter, of_
         method=options.method,
         seed=options.seed,
         error=options.error,
+        normalize=plan.normalization and x.modes[plan.normalization.mode],
         fixed=plan.modes_of(set(range(len(plan.network.terms))) - set(plan.roles.free)),
         **(asdict(model.objective) | of_starts),
         compression=x.nnz / max(1, _stored_values(model)),

@@ -8,6 +8,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.fitting.residuals import residuals
 from dtn.kernels.sizes import at_least
+from dtn.layouts.numbering import Numbering, distinct
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.slices import slice_squares
@@ -40,6 +41,24 @@ def summed_at_owners(parts: list[tuple[Array, Array]], group: Group) -> tuple[Ar
     positions, places = np.unique(route.send(positions), return_inverse=True)
     columns = [np.bincount(places, column, len(positions)) for column in route.send(rows).T]
     return positions, np.stack(columns, axis=1, dtype=np.float64)
+
+
+def data_totals(x: SparseTensor | DenseTensor, mode: int) -> tuple[Array, Array]:
+    """This process's positions in a mode, and the count, sum and squared norm of each slice's entries."""
+    if isinstance(x, SparseTensor):
+        positions = distinct(x.columns[mode])
+        ids = Numbering(positions).ids(x.columns[mode], np.uint32)
+        totals = np.stack([np.bincount(ids, x.values**power, len(positions)) for power in range(3)], axis=1)
+    else:
+        positions = x.offset[mode] + np.arange(x.block.shape[mode])
+        totals = np.zeros((len(positions), 3))
+        for offset, slab in x.slabs():
+            rows = np.moveaxis(slab, mode, 0).reshape(slab.shape[mode], -1)
+            span = slice(offset[mode] - x.offset[mode], offset[mode] - x.offset[mode] + len(rows))
+            totals[span] += np.stack(
+                [np.full(len(rows), rows.shape[1]), rows.sum(axis=1), np.vecdot(rows, rows)], axis=1
+            )
+    return summed_at_owners([(positions, totals)], x.group)
 
 
 def slice_sums(

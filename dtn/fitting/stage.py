@@ -14,6 +14,7 @@ class Penalty:
     ridge: float = 0.0
     offset_ridge: float = 0.0  # on the offsets' distance from their mean
     anchor_ridge: float = 0.0  # the same for the columns of `Roles.anchors`
+    cancelling: float = 0.0  # on each component of CP that the others cancel; see `cancelling`
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Stage:
     check: str | None = "exact"  # how the fit is found afterwards: "exact", "estimate" or not at all
     by_inclusion: bool = False  # see `sketch`
     holds_out: bool = False  # some known entries are left out of the solves, to judge the model by
+    solves: bool = True  # False: the moves are the whole sweep
     origin: Move | None = None  # gives the sweep another model to begin from
     moves: tuple[Move, ...] = ()  # change the model before the solves
 

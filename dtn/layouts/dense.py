@@ -114,7 +114,7 @@ class DenseSource(FullSource):
             return rows.reshape(len(rows), *network.bond_shape(network.bonds(number))), network.stored(number)
 
         done, partial = self._partial or ({}, (self.block, network.output))
-        if not done or core in done or any(model.cores[c] is not held for c, held in done.items()):
+        if not done or core in done or any(held not in model.cores[c : c + 1] for c, held in done.items()):
             self._partial, done, partial = None, {}, (self.block, network.output)
             self.work += self.block.size
             first = [network.core_of(m) for m in self._first_modes(model, (network.modes(core) or [0])[0])]

@@ -105,7 +105,8 @@ def test_a_sampled_method_returns_the_best_model_that_it_saw(method):
     array = noisy(noise=1.0)
     fitted = dtn.fit(array, 3, method=method, samples=8, max_sweeps=30, tol=0)
     seen = [step.fit for step in fitted.run.history if step.fit is not None]
-    assert seen[-1] < max(seen) == pytest.approx(true_fit(fitted, array))
+    assert max(seen) == pytest.approx(true_fit(fitted, array))
+    assert (seen[-1] < max(seen)) == (method == "product")  # an average of solutions keeps getting better
 
 
 @pytest.mark.mpi

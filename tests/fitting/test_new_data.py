@@ -54,8 +54,10 @@ def test_new_labels_get_rows_and_old_ones_stay(kind, shared_path):
         {"nonnegative": True},
         {"loss": "poisson"},
         {"missing": True},
-        {"missing": True, "model": "pitf"},
-        {"missing": True, "model": "tucker"},
+        {"missing": True, "offsets": True},
+        {"missing": True, "offsets": True, "model": "pitf"},
+        {"missing": True, "offsets": True, "model": "tucker"},
+        {"missing": True, "loss": "poisson", "model": "tucker"},
     ],
 )
 def test_a_copy_of_a_user_is_projected_onto_that_user(options):
@@ -133,7 +135,7 @@ def test_projection_keeps_the_sign_of_offsets_that_lean_negative(mode):
     array = planted()
     array[0] -= 9
     array[:, 0] -= 9
-    model = dtn.fit(array, 2, missing=True, max_sweeps=15)
+    model = dtn.fit(array, 2, missing=True, offsets=True, max_sweeps=15)
     assert model.factors[2][0, 2] < 0
     grown = model.project(array.take([1], mode), mode)
     assert np.allclose(grown.to_dense().take(-1, mode), model.to_dense().take(1, mode), atol=0.1)
@@ -149,7 +151,7 @@ def test_a_core_of_two_modes_goes_on_over_modes_in_another_order():
 
 def test_offsets_held_at_zero_can_be_continued(caplog):
     array = planted() - 0.3
-    start = dtn.fit(array, 2, missing=True, nonnegative=True, max_sweeps=3)
+    start = dtn.fit(array, 2, missing=True, nonnegative=True, offsets=True, max_sweeps=3)
     assert start.weights[2:].min() < 1e-4
     same = dtn.fit(array, init=start, missing=True, nonnegative=True, max_sweeps=0)
     assert np.allclose(same.to_dense(), start.to_dense()) and not caplog.text

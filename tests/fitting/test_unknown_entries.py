@@ -42,7 +42,7 @@ def test_a_low_rank_tensor_is_recovered_by_default(form):
     model = dtn.fit(form(seen := with_holes(array)), 3, missing=True)
     assert np.allclose(model.to_dense(), array, atol=1e-2)
     assert model.run.fit == pytest.approx(fit_over_known(model, seen), abs=1e-8)
-    assert (model.run.rank, model.rank, model.run.nnz) == (3, 6, np.isfinite(seen).sum())
+    assert (model.run.rank, model.rank, model.run.nnz) == (3, 3, np.isfinite(seen).sum())
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])

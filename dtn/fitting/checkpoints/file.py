@@ -23,6 +23,7 @@ from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization, Record
 from dtn.networks.renaming import renamed
 from dtn.parallel import signals
+from dtn.parallel.group import Group
 from dtn.storage.atomic import check_output
 from dtn.storage.factorizations import read_factorization, write_factorization
 from dtn.storage.hdf5 import expect, reading, writing
@@ -44,6 +45,18 @@ def _as_held(stored: Factorization, blank: Factorization) -> Factorization:
         return Core.from_padded(padded_copy(core.matrix), core.values.shape[1:], np.array(core.positions))
 
     return replace(blank, cores=list(map(held, stored.cores)))
+
+
+def as_resumed(options: Options, group: Group) -> Options:
+    """If the offsets are left to dtn, a checkpoint keeps its own. Version 1 had them by default."""
+    if options.checkpoint is None or options.offsets is not None:
+        return options
+    path, offsets = Path(options.checkpoint), None
+    with group.agreed():
+        if group.process == 0 and path.is_file() and path.stat().st_size:
+            with reading(path, "checkpoint") as root:
+                offsets = root.record()["identity"]["facts"].get("offsets")
+    return replace(options, offsets=group.broadcast(offsets))
 
 
 class Checkpoint:

@@ -42,7 +42,6 @@ class Objective(ABC):
     # If it goes through the stored entries one by one: the option that asks for it, for messages.
     by_entry: ClassVar[str | None] = None
     is_nonnegative: ClassVar[bool] = False  # every core must be
-    takes_offsets: ClassVar[bool] = False
     moves_rows: ClassVar[bool] = False  # whether it works with `Source.own_touched_rows`
     moves_all_cores: ClassVar[bool] = False  # a sweep is `move_all_cores`, and not a `problem` for each
 
@@ -66,6 +65,11 @@ class Objective(ABC):
     def source_of(cls, entries: Any, groups: list[list[int]], seed: int | None) -> Source:
         """The seed chooses any entries that are held out; without one, none are."""
         return source_of(entries, groups)
+
+    @classmethod
+    def takes_offsets(cls, source: Source, options: Options) -> bool:
+        """Whether a fresh model gets an offset for each label, if its family has a place for them."""
+        return False
 
     @classmethod
     def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:

@@ -8,8 +8,11 @@ from dtn.fitting.objectives.base import Objective
 from dtn.fitting.options import Options
 from dtn.fitting.problems.base import Problem
 from dtn.fitting.problems.rows import KnownEntries, RowGrams
+from dtn.fitting.schedules.choice import may_cancel
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.schedules.ridge_search import LOOSE, STIFF, Attempt, RidgeSearch
+from dtn.fitting.schedules.search import search_below
+from dtn.fitting.slice_sums import data_totals
 from dtn.fitting.stage import Penalty, Progress, Stage
 from dtn.fitting.starts import sizing
 from dtn.layouts import Source, Tensor
@@ -21,6 +24,8 @@ from dtn.networks.families import Family
 from dtn.networks.network import Network
 from dtn.sampling.sketch import Sketch
 
+FEW_KNOWN = 0.25  # of the entries, without the empty slices
+MEANS_EXPLAIN = 0.02  # of the known entries' squared norm
 # PITF's terms have two factors, which come back smoothly as the ridge falls. CP has more local minima.
 ATTEMPTS = {"pitf": [STIFF], "cp": [LOOSE, STIFF, LOOSE, LOOSE, LOOSE, LOOSE]}
 
@@ -28,8 +33,6 @@ ATTEMPTS = {"pitf": [STIFF], "cp": [LOOSE, STIFF, LOOSE, LOOSE, LOOSE, LOOSE]}
 class SquaredOverKnown(Objective):
     source: KnownSource
     by_entry = "missing=True"
-    takes_offsets = True
-    default_start = "random"
 
     @classmethod
     def entries(cls, x: Tensor) -> Any:
@@ -40,6 +43,21 @@ class SquaredOverKnown(Objective):
         return KnownSource(entries, groups, seed)
 
     @classmethod
+    def takes_offsets(cls, source: Source, options: Options) -> bool:
+        """By default only as for ratings: few entries are known, and the slices' means matter."""
+        assert isinstance(source, KnownSource)
+        if options.offsets is not None or options.normalize is not None:
+            return bool(options.offsets)
+        if source.entries_stored > FEW_KNOWN * math.prod(source.sizes):
+            return False
+        for mode in range(len(source.x.shape)):
+            counts, sums, squares = data_totals(source.x, mode)[1].T
+            # Of values with no mean, a slice's own mean would explain one square's worth.
+            if source.group.sum(float(((sums**2 - squares) / counts).sum())) > MEANS_EXPLAIN * source.norm**2:
+                return True
+        return False
+
+    @classmethod
     def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:
         """A ridge on three or more factors either kills a component or hardly shrinks it.
 
@@ -48,6 +66,11 @@ class SquaredOverKnown(Objective):
         if family.kind != "cp" or options.ridge is not None or options.fixed:
             return []
         return sorted(sorted(range(len(shape)), key=lambda mode: -shape[mode])[2:])
+
+    @property
+    def default_start(self) -> str:
+        """With zeros for the unknown entries, the singular vectors still show the signs of the factors."""
+        return "svd" if self.options.parts.adaptive and not self.roles.has_offsets else "random"
 
     def entry_size(self, network: Network) -> float:
         """The size of random entries with which the model would vary as much as the data."""
@@ -70,7 +93,13 @@ class SquaredOverKnown(Objective):
         return ATTEMPTS.get(self.family.kind, [LOOSE, STIFF]) if self.options.ridge is None else [LOOSE]
 
     def schedule(self, network: Network) -> Schedule:
-        sizing.usable_norm(self.source.norm)
+        source, roles, options = self.source, self.roles, self.options
+        sizing.usable_norm(source.norm)
+        known_share = source.entries_stored / math.prod(source.x.shape)
+        escapes = not self.is_nonnegative and options.parts.adaptive and options.ridge is None
+        # A search fills the unknown entries in, which only works if they are the minority.
+        searches = escapes and options.is_fresh and known_share >= 0.5 and not roles.has_offsets
+        small = searches and search_below(source, network, roles.nonnegative) == math.inf
         return RidgeSearch(
             given=Penalty(float(self.options.ridge or 0)),
             plan=self._attempts(),
@@ -78,7 +107,10 @@ class SquaredOverKnown(Objective):
             revives=self.family.has_components,
             spread=self.source.spread,
             ridge_unit=self.error_weight / self.entry_size(network) ** 2,
-            searching=len(self.source.parts) > 1,
+            can_hold_out=len(source.parts) > 1,
+            nothing_unknown=known_share == 1,
+            search_below=math.inf if small else 0.0,
+            deters_cancelling=escapes and may_cancel(network, roles, options),
         )
 
     def balance(self, model: Factorization, stage: Stage) -> None:

@@ -18,7 +18,7 @@ from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.schedules.likelihood import Likelihood
 from dtn.fitting.stage import Penalty, Progress, Stage
 from dtn.kernels import counts
-from dtn.layouts import SparseSource, Tensor
+from dtn.layouts import Source, SparseSource, Tensor
 from dtn.layouts.entry_batches import DesignRows, fetched_rows, sum_by_root, sum_over_entries
 from dtn.networks.design import Design
 from dtn.networks.factorization import Factorization
@@ -98,11 +98,14 @@ class PoissonOverKnown(SquaredOverKnown):
     """Over the known entries. Their squared error still steers the search for a ridge."""
 
     is_nonnegative = True
-    takes_offsets = False
 
     @classmethod
     def entries(cls, x: Tensor) -> Any:
         return _require_counts(super().entries(x))
+
+    @classmethod
+    def takes_offsets(cls, source: Source, options: Options) -> bool:
+        return False
 
     @classmethod
     def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:

@@ -16,7 +16,7 @@ class Squared(Objective):
     moves_rows = True
 
     def schedule(self, network: Network) -> Schedule:
-        return schedule_for(self.source, network, self.roles, self.options)
+        return schedule_for(self.source, network, self.family, self.roles, self.options)
 
     def keeps_gauge(self, stage: Stage) -> bool:
         return not (stage.penalty.ridge or self.roles.nonnegative)

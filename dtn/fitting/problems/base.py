@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from dtn.arrays import Array
+from dtn.fitting import cancelling
 from dtn.fitting.stage import Stage
 from dtn.layouts.source import Source
 from dtn.networks.core import Core
@@ -29,6 +30,13 @@ class Problem(ABC):
     def fit(self) -> float | None:
         """The fit of the model with the new core, if the solve has shown it."""
         return None
+
+    def cancelling_ridges(self) -> Array | float:
+        """For each column of the core, the ridge that keeps its component from cancelling the others."""
+        if not (weight := self.stage.penalty.cancelling):
+            return 0.0
+        grams = [core.gram(self.model.group, self.design.width) for core in self.model.cores]
+        return cancelling.column_ridges(grams, self.core, weight)
 
     def as_core(self, positions: Array | None, rows: Array) -> Core:
         return Core.from_padded(rows, self.model.network.bond_shape(self.design.bonds), positions)

@@ -73,6 +73,12 @@ class RowGrams(Problem):
         centres = np.where(
             offsets | anchored, roles.centres.get(self.core, column_means(model, self.core)), 0.0
         )
+        # A row's Gram matrix is about this share of the one over all entries. This ridge draws towards zero.
+        extra = (
+            self.cancelling_ridges() * ~offsets * source.entries_stored / math.prod(map(float, source.sizes))
+        )
+        centres = centres * np.divide(ridges, ridges + extra, out=np.ones(width), where=extra > 0)
+        ridges = ridges + extra
         old = source.conformed(model, self.core)
         rows = padded_copy(old.matrix)
         others = source.rooted(mode)[0].modes[1:]

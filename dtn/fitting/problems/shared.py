@@ -39,7 +39,7 @@ class SharedGram(Problem):
     @cached_property
     def ridges(self) -> Array:
         """The weight of each column's squared norm."""
-        return np.full(self.design.width, self.stage.penalty.ridge)
+        return np.full(self.design.width, self.stage.penalty.ridge) + self.cancelling_ridges()
 
     @property
     def penalised_gram(self) -> Array:
@@ -80,6 +80,7 @@ class SharedGram(Problem):
     def solve(self, constraint: "Unconstrained", last: bool) -> Core:
         cores, stage = self.model.cores, self.stage
         if stage.samples is None and not stage.relaxation and not constraint.starts_from_old:
+            _ = self.ridges  # they depend on the old core
             cores[self.core] = _emptied(cores[self.core])  # the new core can have its memory
         new = constraint.with_shared_gram(self)
         if stage.samples is not None and self._is_zero(new):

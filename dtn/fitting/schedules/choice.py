@@ -9,9 +9,11 @@ from dtn.fitting.roles import Roles
 from dtn.fitting.schedules.adaptive import Adaptive
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.schedules.sampled import Sampled
+from dtn.fitting.schedules.search import search_below
 from dtn.fitting.sketching import relative_cost
 from dtn.fitting.stage import Penalty, Stage
-from dtn.layouts import Source, SparseSource
+from dtn.layouts import DenseSource, Source, SparseSource
+from dtn.networks.families import Family
 from dtn.networks.network import Network
 
 FLOAT32_WORK = 1 << 24  # nonzeros times rank, from which float32 sweeps repay their compilation
@@ -20,15 +22,28 @@ GROWTH = 16  # how far a sampled method may raise the sample count that it chose
 CHECK_EVERY = 5, 25  # the fewest and most sampled sweeps between two exact fits, which cost a pass each
 
 
+def _widest_row(network: Network) -> int:
+    return max(network.width(network.core_of(mode)) for mode in range(len(network.output)))
+
+
 def default_samples(source: Source, network: Network) -> int:
     """A sparse tensor needs many more, since most of its fibers are empty."""
-    width = max(network.width(network.core_of(mode)) for mode in range(len(network.output)))
+    width = _widest_row(network)
     if isinstance(source, SparseSource):
         return max(1 << 14, 1 << math.ceil(math.log2(512 * width)))
     return max(FEWEST_SAMPLES, 32 * width)
 
 
-def schedule_for(source: Source, network: Network, roles: Roles, options: Options) -> Schedule:
+def may_cancel(network: Network, roles: Roles, options: Options) -> bool:
+    """Whether the model has components that could cancel, and the user has left it to dtn to prevent that."""
+    is_cp = network.is_khatri_rao and options.kind != "pitf"
+    signed = len(roles.nonnegative) < len(network.terms)
+    return is_cp and signed and options.ridge is None and not options.fixed
+
+
+def schedule_for(
+    source: Source, network: Network, family: Family, roles: Roles, options: Options
+) -> Schedule:
     method, penalty = options.parts, Penalty(float(options.ridge or 0))
     sparse_cp = isinstance(source, SparseSource) and network.is_khatri_rao
     # Only the sparse CP kernels gain from float32, whose range must also hold the tensor's squared norm.
@@ -47,14 +62,28 @@ def schedule_for(source: Source, network: Network, roles: Roles, options: Option
             every = int(
                 np.clip(1 / relative_cost(source, network, Stage(samples, dtype), touched), *CHECK_EVERY)
             )
+        # A given model, or a dense tensor's SVDs, can be better than any sampled sweep from them.
+        good_start = (
+            not options.is_fresh
+            or options.init == "svd"
+            or (family.is_tree and isinstance(source, DenseSource))
+        )
         most = options.samples or GROWTH * samples
         return Sampled(
-            dtype, penalty, samples=samples, most_samples=most, readable=source.readable, check_every=every
+            dtype,
+            penalty,
+            samples=samples,
+            most_samples=most,
+            unknowns=_widest_row(network) * method.averages,
+            judges_start=good_start and method.model is None and not options.ridge,
+            readable=source.readable,
+            check_every=every,
         )
     large = source.entries_stored * network.width(0) >= FLOAT32_WORK
     early = narrow if large and options.dtype is None else dtype
     cheap = relative_cost(source, network, Stage(samples, early), touched) < 0.2
-    plain = not (options.ridge or roles.ones or roles.nonnegative or options.fixed)
+    may_escape = options.is_fresh and not options.ridge
+    plain_cp = network.is_khatri_rao and not roles.ones
     return Adaptive(
         early,
         penalty,
@@ -62,5 +91,7 @@ def schedule_for(source: Source, network: Network, roles: Roles, options: Option
         # The noise of sampling would undo much of a model that is being continued.
         samples=samples if cheap and options.is_fresh else None,
         opening=sparse_cp and cheap,
-        exchanges=plain and network.is_khatri_rao and options.is_fresh,
+        exchanges=plain_cp and may_escape and not roles.nonnegative,
+        deters_cancelling=may_cancel(network, roles, options),
+        search_below=search_below(source, network, roles.nonnegative) if may_escape else 0.0,
     )

@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from dtn.fitting.stage import Penalty, Progress, Stage
 
 
@@ -12,9 +14,15 @@ class Verdict(NamedTuple):
     keep: bool = False  # this model is the best so far, and a later one may be worse
 
 
-def least_gain(fit: float, tol: float) -> float:
-    """The gain in fit that still counts. A fit near zero gains little long before it has converged."""
-    return tol * min(1, max(10 * abs(fit), 1e-9))
+def least_gain(fit: float, tol: float, dtype: str = "float64") -> float:
+    """The gain in fit that still counts.
+
+    It shrinks near a fit of 0, which gains little long before it has converged, and near a fit of 1, where a
+    large baseline can hide all the signal. But it stays above the rounding in the fit itself.
+    """
+    epsilon = float(np.finfo(dtype).eps)
+    rounding = 2 * epsilon / max(1 - fit, math.sqrt(epsilon))
+    return min(tol, max(tol * max(10 * min(abs(fit), 1 - fit), 1e-9), rounding))
 
 
 @dataclass
@@ -24,7 +32,7 @@ class Schedule:
     dtype: str = "float64"
     given: Penalty = Penalty()
     fit: float | None = None  # the last that it was told
-    judges_start: ClassVar[bool] = False  # whether `begin` is to be called
+    judges_start: bool = False  # whether `begin` is to be called
     always_samples: ClassVar[bool] = False
 
     @property
@@ -51,7 +59,7 @@ class Schedule:
     def observe(self, progress: Progress, tol: float) -> Verdict:
         """Take in the outcome of a sweep whose fit was checked."""
         assert progress.fit is not None
-        return Verdict(abs(self._gain(progress.fit)) < least_gain(progress.fit, tol))
+        return Verdict(abs(self._gain(progress.fit)) < least_gain(progress.fit, tol, self.dtype))
 
     @property
     def unfinished(self) -> bool:

@@ -8,11 +8,13 @@ trial, until the error clearly rises. Later attempts have other starts. When the
 model takes in the held-out entries too.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from dtn.fitting.schedules.exact import Schedule, Verdict
+from dtn.fitting.schedules.escaping import ESCAPE_EVERY, Escaping
+from dtn.fitting.schedules.exact import Verdict
 from dtn.fitting.schedules.moves import Restart, return_to_best, revive
 from dtn.fitting.stage import Move, Penalty, Progress, Stage
 
@@ -43,12 +45,14 @@ LOOSE, STIFF = Attempt(1.0, 1.0), Attempt(8.0, 100.0)
 
 
 @dataclass
-class RidgeSearch(Schedule):
+class RidgeSearch(Escaping):
     plan: Sequence[Attempt] = (STIFF,)
     may_vary: bool = True  # False: the user gave the ridge
     revives: bool = False  # whether the model has components, which a large ridge can shrink away
     spread: float = 1.0  # of the known values
     ridge_unit: float = 1.0  # the ridge for a multiplier and a noise of one
+    can_hold_out: bool = True  # False: there are too few entries, so the fitted error steers the search
+    nothing_unknown: bool = False  # so the last sweeps need no ridge
     searching: bool = True
     noise: float | None = None  # the least error of this attempt, or that of its start
     # Where the search is.
@@ -70,7 +74,7 @@ class RidgeSearch(Schedule):
     best: tuple[float, float] | None = None  # its multiplier and stiffness
     sweeps_left: int | None = None  # once the search is over; None: until the fit converges
     best_is_kept: bool = False  # the loop holds that model aside, and the search has yet to return to it
-    judges_start: ClassVar[bool] = True
+    judges_start: bool = True
 
     @property
     def setting(self) -> tuple[float, float]:
@@ -81,8 +85,9 @@ class RidgeSearch(Schedule):
     @property
     def penalty(self) -> Penalty:
         multiplier, stiffness = self.setting
-        variance = self._noise**2
-        return Penalty(
+        variance = 0.0 if self.nothing_unknown and not self.searching else self._noise**2
+        return replace(
+            super().penalty,
             ridge=multiplier * variance * self.ridge_unit if self.may_vary else self.given.ridge,
             offset_ridge=OFFSET_PRIOR * variance / self.spread**2 * (self.may_vary or self.given.ridge > 0),
             anchor_ridge=stiffness * multiplier * variance,  # an anchor's entries are about one
@@ -93,7 +98,7 @@ class RidgeSearch(Schedule):
         return self.spread if self.noise is None else self.noise
 
     def start_stage(self) -> Stage:
-        return Stage(holds_out=self.searching)
+        return Stage(holds_out=self.searching and self.can_hold_out)
 
     def begin(self, start: Progress) -> bool:
         self.noise = min(start.held_out_error or start.fitted_error, self.spread)
@@ -104,7 +109,9 @@ class RidgeSearch(Schedule):
             self.searching = False
         origin: Move | None = None
         if self.best_is_kept and not self.searching:
-            origin, self.best_is_kept, self.fit = return_to_best, False, None
+            origin, self.best_is_kept = return_to_best, False
+            self.fit = None
+            self.searched_fit = None if self.searched_fit is None else -math.inf  # it was over other entries
             self.noise = min(self.held_out_error or 0.0, self.spread)
         elif self.searching and self.attempt and not self.trial and not self.age:
             # Every other attempt has signed numbers. The second is stiff, which needs means above zero.
@@ -112,22 +119,26 @@ class RidgeSearch(Schedule):
         new_trial = self.searching and self.trial and not self.age
         could_overfit = not self.searching and self.sweeps_left is not None
         overshoots = left and self._noise < CLEAR * self.spread and not could_overfit
-        return Stage(
+        stage = Stage(
             penalty=self.penalty,
             relaxation=RELAXATION if overshoots else 0.0,
-            holds_out=self.searching,
+            holds_out=self.searching and self.can_hold_out,
             origin=origin,
             moves=(revive,) if new_trial and self.revives else (),
         )
+        if origin or stage.moves or could_overfit:
+            return stage
+        return self._with_escape(stage, left)
 
     def observe(self, progress: Progress, tol: float) -> Verdict:
-        converged = super().observe(progress, tol).converged
+        assert progress.fit is not None
+        converged = self._verdict(progress.fit, super().observe(progress, tol).converged, tol).converged
         if self.searching:
-            assert progress.held_out_error is not None
-            keep = self._judge(progress.held_out_error, progress.fitted_error)
+            error = progress.fitted_error if progress.held_out_error is None else progress.held_out_error
+            keep = self._judge(error, progress.fitted_error)
             if keep:
                 self.best_is_kept = True
-                self.searching &= progress.held_out_error >= tol * self.spread
+                self.searching &= error >= tol * self.spread
             return Verdict(keep=keep)
         if self.sweeps_left is None:
             self.noise = min(self._noise, progress.fitted_error)
@@ -136,7 +147,8 @@ class RidgeSearch(Schedule):
         return Verdict(converged or (self.sweeps_left <= 0 and bool(tol)))
 
     def findings(self) -> dict[str, Any]:
-        return {"held_out_error": self.held_out_error, "search": self.best and list(self.best)}
+        error = self.held_out_error if self.can_hold_out else None
+        return {"held_out_error": error, "search": self.best and list(self.best)}
 
     def _judge(self, error: float, residual: float) -> bool:
         """From the errors on the held-out and on the fitted entries: whether to keep this model."""
@@ -155,15 +167,26 @@ class RidgeSearch(Schedule):
         keep = provisional or (counts and (self.held_out_error is None or error < self.held_out_error))
         if keep:
             self.held_out_error, self.best = error, self.setting
-            overfits = error > max(OVERFIT * residual, EXACT * self.spread)
+            overfits = error > max(OVERFIT * residual, EXACT * self.spread) and not self.nothing_unknown
             self.sweeps_left = (LAST_SWEEPS if self.may_vary else 1) if overfits else None
         if counts and (self.attempt_least is None or error < self.attempt_least):
             self.attempt_least = error
             self.first_is_best = not self.trial
         behind = self.attempt and counts and self._is_stiff and error > BEHIND * (self.held_out_error or 0)
-        if behind or (self.stalls >= PATIENCE and not self._next_trial(error)):
+        if behind:
             self._next_attempt()
+        elif self.stalls >= PATIENCE:
+            self._after_stall(error)
         return keep
+
+    def _after_stall(self, error: float) -> None:
+        if self._may_search and self.searched_fit is None:
+            self.waited = ESCAPE_EVERY
+            self.stalls = 0
+        elif self._may_search and self.sweeps_left is None and self.can_hold_out:
+            self.searching = False  # the data leave the ridge little to do, and other starts have been tried
+        elif not self._next_trial(error):
+            self._next_attempt()
 
     @property
     def _is_stiff(self) -> bool:

@@ -13,7 +13,7 @@ from dtn.fitting.roles import Roles
 from dtn.fitting.starts.named import StartInputs
 from dtn.layouts import Source, Tensor
 from dtn.networks import scales
-from dtn.networks.alignment import aligned, matching_modes
+from dtn.networks.alignment import aligned, is_unlabelled, matching_modes
 from dtn.networks.core import Core, find
 from dtn.networks.factorization import Factorization
 from dtn.networks.families import FAMILIES
@@ -31,6 +31,17 @@ def in_data_order(options: Options, x: Tensor) -> Options:
     return replace(options, model=replace(network, output=output).expression)
 
 
+def _require_fixed_sizes(init: Factorization, x: Tensor, options: Options) -> None:
+    """Without labels, a fixed mode of another size can only be a mistake: no solve would give it its rows."""
+    order = matching_modes(init, x)
+    for mode in map(x.mode_number, options.fixed):
+        ours, theirs = init.axes[order[mode]], x.axes[mode]
+        if is_unlabelled(ours) and is_unlabelled(theirs) and ours.size != theirs.size:
+            raise InputError(
+                f"the fixed mode {theirs.name!r} has {theirs.size} slices, but {ours.size} in init"
+            )
+
+
 def given_model(x: Tensor, source: Source, options: Options) -> tuple[Factorization, bool]:
     """The model `options.init` on x's labels and in the form asked for, and whether it has offsets."""
     init, family = options.init, FAMILIES[options.kind]
@@ -39,10 +50,13 @@ def given_model(x: Tensor, source: Source, options: Options) -> tuple[Factorizat
             "init was fitted with missing=True, but this fit takes absent entries as zero"
         )
     model, wanted = aligned(init, x), structure.asked_network(options, len(x.shape))
+    _require_fixed_sizes(init, x, options)
     fixed = {model.network.core_of(x.mode_number(mode)) for mode in options.fixed}
     form = FAMILIES[init.kind if len(model.cores) > len(wanted.terms) else "network"]
     given = renamed(form.working_form(model, min(set(range(len(x.shape))) - fixed, default=0)), wanted)
     has_offsets = init.kind == options.kind and init.objective.offsets
+    if has_offsets and options.normalize is not None:
+        raise InputError("normalize cannot be combined with an init that has offsets")
     if given is not None:
         plain = family.with_offsets(given.network, -has_offsets)
         if (
@@ -52,7 +66,7 @@ def given_model(x: Tensor, source: Source, options: Options) -> tuple[Factorizat
         ):
             return replace(
                 given, kind=options.kind, run=None
-            ), has_offsets and options.missing and options.offsets
+            ), has_offsets and options.missing and options.offsets is not False
     raise InputError("the model given as init has another structure or rank than the one asked for")
 
 

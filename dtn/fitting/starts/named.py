@@ -18,7 +18,6 @@ from dtn.networks.families import FAMILIES, Family
 from dtn.parallel.routing import scramble
 from dtn.parallel.tall_qr import tall_qr
 
-LARGE_ENTRIES = 1 << 20  # below this, a sweep costs less than a better start
 DECOMPOSITIONS = {"tucker": svd.sequential_hosvd, "tt": svd.ring_svd}  # of the families that are trees
 
 
@@ -137,8 +136,8 @@ def data(inputs: StartInputs) -> list[Core]:
         return _heavy_rows(inputs)
     if source.readable and inputs.family.is_tree:
         return singular(inputs)
-    large = source.readable and source.entries_stored >= LARGE_ENTRIES
-    return _sampled_ranges(inputs) if large and inputs.family.starts_from_fibers else centred(inputs)
+    large = source.readable and source.entries_stored >= inputs.family.fiber_start_entries
+    return _sampled_ranges(inputs) if large else centred(inputs)
 
 
 STARTS: dict[str, Callable[[StartInputs], list[Core]]] = {

@@ -10,7 +10,7 @@ from dtn.networks.network import Network
 
 class Ring(Family):
     kind = "tr"
-    starts_from_fibers = True
+    fiber_start_entries = 0  # from random cores, a ring mostly ends in a local minimum
 
     def listed_ranks(self, network: Network) -> list[int]:
         return list(network.ranks.values())

@@ -18,7 +18,7 @@ class CP(SumOfTerms):
     """Offsets are one more component for each mode, last and in mode order."""
 
     kind = "cp"
-    starts_from_fibers = True
+    fiber_start_entries = 1 << 20  # below this, a sweep costs less than a better start
 
     def listed_ranks(self, network: Network) -> int:
         return network.width(0)
@@ -44,7 +44,7 @@ class CP(SumOfTerms):
 
         def components(model: Factorization) -> Factorization:
             cores = [replace(core, values=core.values[:, :rank]) for core in model.cores]
-            return self.with_weights(replace(model, network=network, cores=cores), np.ones(rank))
+            return self.with_weights(replace(model, network=network, cores=cores).released(), np.ones(rank))
 
         return factor_match(components(a), components(b))
 

@@ -1,5 +1,6 @@
 """Any network. The named families refine what is here. Every process makes every call."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -22,7 +23,8 @@ class Family:
     kind: ClassVar[str] = "network"
     is_tree: ClassVar[bool] = False  # SVDs decompose it, and the tensor's sizes bound its ranks
     has_components: ClassVar[bool] = False  # it is a sum of terms, one for each index of its only bond
-    starts_from_fibers: ClassVar[bool] = False  # a few fibers of a dense tensor give it a good start
+    # From so many entries of a dense tensor on, it starts from the span of a few fibers.
+    fiber_start_entries: ClassVar[float] = math.inf
 
     def listed_ranks(self, network: Network) -> Any:
         """The ranks in the form that `dtn.fit` takes."""
