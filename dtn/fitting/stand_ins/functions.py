@@ -152,7 +152,7 @@ class _FunctionFit:
         """None if there are too few values left, or too little memory."""
         network = wanted_network(self.x.shape, self.asked)[1]
         if self.asked.error is not None:
-            network = entries.first_network(train, cross.error, self.asked)
+            network = entries.first_network(train, 2 * cross.error, self.asked)
         if self.x.nnz <= min(2 * entries.count_for(network), self.cache.budget or math.inf):
             return fitted(self.x.computed(), self.last())
         if not entries.count_for(network):

@@ -26,7 +26,7 @@ from dtn.tensors.values import CachedFunction
 # Entries for each unknown. The model's error is about the noise over the square root of this.
 FEWEST, USUAL, MOST = 2, 64, 1024
 BLOCK = 64  # entries from one random stream, so that a larger sample holds the smaller
-TRIMMED = 0.1  # of the held-out error may go to lowering the ranks, which adds half a percent to it
+TRIMMED = 0.15  # of the held-out error may go to lowering the ranks, which adds at most 1.2% to it
 GAIN = 0.998  # higher ranks must bring the held-out error below this share
 
 
@@ -84,7 +84,7 @@ class RandomEntries:
             raised = {bond: rank + 1 + rank // 4 for bond, rank in ranks.items()}
             closing = {list(raised)[-1]: 1} if asked.kind == "tt" else {}
             network = family.feasible(replace(network, ranks=raised | closing), self.x.shape)
-            if 1.01 * best_error <= asked.error:
+            if math.hypot(1, TRIMMED) * best_error <= asked.error:
                 stop = "converged"
             elif model.run.stop in EARLY_STOPS:
                 stop = model.run.stop
