@@ -57,12 +57,13 @@ def _application(wanted: str | None) -> typer.Typer:
 
 
 def _set_up_output() -> None:
+    out: Any = sys.stdout
     if not launch.launched_first():  # so that everything is said once
         sys.stdout, sys.stderr = (open(os.devnull, "w") for _ in range(2))  # noqa: SIM115
     elif sys.stdout is sys.__stdout__ and not stat.S_ISREG(os.fstat(1).st_mode):
         # Pipes too, because one may end at a terminal, as a launcher's does.
-        stream: Any = InertStream(sys.stdout.buffer)
-        sys.stdout = io.TextIOWrapper(stream, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
+        stream: Any = InertStream(out.buffer)
+        sys.stdout = io.TextIOWrapper(stream, out.encoding, out.errors, line_buffering=True)
     logging.getLogger("dtn").addHandler(logging.StreamHandler())
     logging.getLogger("dtn").setLevel(logging.INFO)
 

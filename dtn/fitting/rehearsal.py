@@ -64,12 +64,12 @@ def rehearse_sharing(order: int) -> None:
     placement.delivered(group, cells, [*x.columns, x.values])
     distinct(touched[0])
     for numbering in (Numbering(touched[0]), Numbering(touched[0][::-1].copy())):
-        for kind in (np.uint32, np.int64):
+        for kind in ("uint32", "int64"):
             numbering.find(x.columns[0].astype(kind))
-        for kind in (np.uint16, np.uint32):
+        for kind in ("uint16", "uint32"):
             numbering.ids(x.columns[0], kind)
     for source, target in product((np.float32, np.float64), repeat=2):
         move_rows(np.zeros((2, 2), source), None, np.zeros((2, 2), target), None)
     ids, counts = np.zeros(0, np.uint32), np.zeros(0, np.int64)
-    for kind in (np.uint32, np.uint64, np.int64):
+    for kind in ("uint32", "uint64", "int64"):
         draws.distinct_rows(np.zeros(0, kind), counts, counts, ids, ids, counts)

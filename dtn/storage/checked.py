@@ -10,6 +10,8 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 
 _BLOCKS_AT_ONCE = 1 << 14
+# Attributes that reveal no value.
+_LAYOUT = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"}
 
 
 class Blocks:
@@ -68,8 +70,6 @@ class CheckedArray(NDArrayOperatorsMixin):
 
     def __init__(self, unchecked: Array, blocks: Blocks) -> None:
         self._unchecked, self._blocks = unchecked, blocks
-        self.shape, self.dtype, self.ndim = unchecked.shape, unchecked.dtype, unchecked.ndim
-        self.size, self.nbytes, self.itemsize = unchecked.size, unchecked.nbytes, unchecked.itemsize
 
     def __len__(self) -> int:
         return len(self._unchecked)
@@ -134,9 +134,9 @@ class CheckedArray(NDArrayOperatorsMixin):
         return iter(np.asarray(self))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        return getattr(np.asarray(self), name)
+        return getattr(self._unchecked if name in _LAYOUT else np.asarray(self), name)
 
     def __reduce__(self) -> Any:
         return np.asarray(self).__reduce__()

@@ -119,7 +119,8 @@ class SharedFile:
         blocks_end = int(ends[-1]) // BLOCK_BYTES * BLOCK_BYTES
         head = tail = np.zeros(0, np.uint8)  # this process's parts of the blocks at its two ends
         head_length = -start % BLOCK_BYTES
-        at, checksums = start + head_length, []
+        at = start + head_length  # where the next whole block goes
+        checksums = []
         for data in map(raw_bytes, chunks):
             wanted = head_length - len(head)
             head, data = np.concatenate([head, data[:wanted]]), data[wanted:]
@@ -135,6 +136,8 @@ class SharedFile:
             if blocks_end:
                 self._put(pieces)
             self.check()
+        given = len(head) + BLOCK_BYTES * sum(map(len, checksums)) + len(tail)
+        assert given == lengths[self.group.process], "the chunks do not fill this process's range"
 
         # A block that several processes have parts of goes to the first of them. The bytes after the last
         # whole block go to process 0, which may put other things on their page.
