@@ -75,7 +75,7 @@ class Boxed:
         """
         group, me = self.group, self.group.process
         ends = [[corner_of(each), [span.stop for span in each]] for each in (self.box, box)]
-        held, wanted = group.concatenate(np.array([ends], np.int64)).swapaxes(0, 1)
+        held, wanted = group.concatenate(np.array([ends], np.int64), np.ones(group.size, int)).swapaxes(0, 1)
         if np.array_equal(held, wanted):
             return self
         sent, leaving = _overlaps(held[me], wanted)
