@@ -13,6 +13,7 @@ from dtn.arrays import Array
 from dtn.parallel.group import Group
 
 BRANCHES = 8  # triangles that are stacked at one node of the tree
+SMALL_STACK = 1 << 14  # entries that every process factors in less time than one more level takes
 
 
 class _Level(NamedTuple):
@@ -32,7 +33,7 @@ def _climb(group: Group, triangle: Array) -> tuple[Array, slice, list[_Level]]:
     heights, me = group.counts(len(triangle)), group.process
     levels = []
     family = 1  # the first of every so many processes holds a triangle that stands for them all
-    while family * BRANCHES < group.size:
+    while family * BRANCHES < group.size and heights.sum() * triangle.shape[1] > SMALL_STACK:
         family *= BRANCHES
         sent, arriving = np.zeros((2, group.size), np.int64)
         sent[me - me % family] = heights[me]

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.mpi
 @pytest.mark.parametrize(("heights", "rank"), [((9, 0, 30, 2), 5), ((1, 2, 0, 1), 5), ((3, 1, 0, 20), 2)])
 def test_the_tree_gives_the_factors_of_the_stacked_rows(group, monkeypatch, branches, heights, rank):
     monkeypatch.setattr(module, "BRANCHES", branches)
+    monkeypatch.setattr(module, "SMALL_STACK", 0)
     rng = np.random.default_rng(0)
     mixing = rng.normal(size=(rank, 5))
     parts = [rng.normal(size=(heights[p % 4], rank)) @ mixing for p in range(group.size)]

@@ -18,6 +18,7 @@ NORM_ROUNDING = 1e-12  # of a squared norm is set aside when a loss is found as 
 SMALL_ENTRIES, SHORT_SIDE = 1 << 20, 256  # within both, exact vectors cost too little to estimate
 LONG_SIDE = 4096  # from where iterating to the end beats a Gram matrix
 SAMPLED_LINES = 64  # for each vector; estimated vectors lose about one part in so many more than exact ones
+MANY_PROCESSES = 8
 FEWEST_LINES = 1024
 FIRST_GUESS = 32  # of the rank that an error bound needs
 
@@ -35,8 +36,10 @@ def _iterated(lines: Lines, rank: int, steps: int, seed: int) -> tuple[Array, Ar
     columns = rank + SPARE
     if lines.width <= 3 * columns:
         return gram_spectrum(lines.gram)
-    # Each step without the Gram matrix costs as much as four of its columns for each of the basis's.
-    times = lines.gram.__matmul__ if lines.width <= 4 * QUICK_STEPS * columns else lines.gram_times
+    # A step without the Gram matrix costs as much as four of its columns for each of the basis's.
+    # On many processes, summing that matrix takes longer than either.
+    by_gram = lines.width <= 4 * QUICK_STEPS * columns and lines.group.size < MANY_PROCESSES
+    times = lines.gram.__matmul__ if by_gram else lines.gram_times
     start = np.random.default_rng(seed).standard_normal((lines.width, columns))
     return iterate(times, start, rank, steps, local())
 
