@@ -28,7 +28,7 @@ class Method:
     adaptive: bool = False  # it chooses, sweep by sweep, between sampling and not
     averages: bool = False  # once sampled sweeps stall, it averages their solutions
     samples_factors: bool = True  # False: only a core with no data mode is sampled
-    direct: Callable[[Source, svd.Wanted], list[Core]] | None = None  # in place of any sweeps
+    direct: Callable[[Source, svd.Truncation], list[Core]] | None = None  # in place of any sweeps
     compresses: bool = False  # it sweeps over the tensor projected on a randomized basis of each mode
     ridge: float = 0.0  # by default, for a tensor of norm 1
     refuses: tuple[str, ...] = ()  # options that it cannot honour

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import dtn
 from dtn.fitting.spectral import dense_unfolding, lines, svd
-from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.boxes import SpreadArray
 from dtn.layouts import dense, tiles
 
 
@@ -70,7 +70,7 @@ def test_tiles_contract_as_einsum_does(data):
 @pytest.mark.every_count
 def test_boxes_move_and_give_the_same_sample_however_they_are_cut(group):
     array = np.arange(3 * 5 * 7.0).reshape(3, 5, 7)
-    by_first = Boxed.from_whole(array, [0], group)  # the fourth process has nothing
+    by_first = SpreadArray.from_whole(array, [0], group)  # the fourth process has nothing
     by_last = by_first.cut_along([1, 2])
     assert np.array_equal(by_last.values, array[by_last.box]) and np.array_equal(by_last.whole(), array)
     sample = by_first.sampled(1, 16, seed=3).whole()
@@ -79,7 +79,7 @@ def test_boxes_move_and_give_the_same_sample_however_they_are_cut(group):
 
 
 def test_every_line_is_as_likely_to_be_sampled(group):
-    boxed = Boxed.from_whole(np.arange(15.0).reshape(1, 3, 5), [1], group)
+    boxed = SpreadArray.from_whole(np.arange(15.0).reshape(1, 3, 5), [1], group)
     drawn = np.array([boxed.sampled(1, 8, seed).values.ravel() for seed in range(750)], int)
     assert np.abs(np.bincount(drawn.ravel()) - 400).max() < 70
 

@@ -1,6 +1,7 @@
 import copy
 import csv
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from dtn.layouts import source_of
 from dtn.parallel import launch, subsets
 from dtn.parallel.group import Group
 from dtn.scaling import results
-from dtn.scaling.counting import counted
 from dtn.scaling.power_law import power_law
 from dtn.scaling.smooth import smooth
 from dtn.scaling.study import Study, point
@@ -34,10 +34,16 @@ def test_the_power_law_is_the_same_on_any_processes(group):
 def test_work_is_balanced_and_the_model_predicts_memory(group, samples, imbalance):
     x = power_law((3000, 6000, 400), 400_000, 0, group, heaviest=0.2)
     problem = source_of(x, [[0], [1], [2]]).sizes, x.nnz, 25, group.size
-    found = counted(x, 25, samples)
-    assert 1 <= found["work"] < imbalance and 1 <= found["entries"] < imbalance
+    options = dict(method="leverage" if samples else "als", samples=samples, tol=0, threads=1)
+    dtn.fit(x, 25, max_sweeps=1, **options)  # loading kernels is no part of the count
+    tracemalloc.start()
+    sweeps = dtn.fit(x, 25, max_sweeps=3, **options).run.phases["sweeps"]
+    peak = tracemalloc.get_traced_memory()[1] + sum(array.nbytes for array in (*x.columns, x.values))
+    tracemalloc.stop()
+    for _, mean, most in (sweeps["work"], sweeps["entries"]):
+        assert 1 <= most / mean < imbalance
     if not samples:
-        assert costs.fit_memory(*problem) == pytest.approx(found["memory"], rel=0.2)
+        assert costs.fit_memory(*problem) == pytest.approx(group.max(peak), rel=0.2)
 
 
 @pytest.mark.mpi

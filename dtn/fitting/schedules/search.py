@@ -214,7 +214,7 @@ class Search:
             else _basis(source, model, mode, side, seed)
             for mode, side in enumerate(sides)
         ]
-        compressed, array = _Compressed(source, bases), svd.with_core(source, bases)[0].values
+        compressed, array = _Compressed(source, bases), svd.tucker_from_factors(source, bases)[0].values
         cores, *hinted = map(compressed.shrunk, [model, *hints])
         outside = source.norm**2 - float(np.vdot(array, array))
         outside *= outside > 1e-14 * source.norm**2  # less is the rounding of that difference

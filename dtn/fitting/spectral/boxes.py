@@ -34,7 +34,7 @@ def _views(buffer: Array, parts: dict[int, Box]) -> list[tuple[Array, Box]]:
 
 
 @dataclass(frozen=True)
-class Boxed:
+class SpreadArray:
     """`values` starts at `offset` of an array of `shape`. Every process makes every call.
 
     The values have the same type on every process. Only those marked `disposable` may be overwritten.
@@ -47,7 +47,7 @@ class Boxed:
     disposable: bool = False
 
     @classmethod
-    def from_whole(cls, array: Array, axes: Sequence[int], group: Group) -> "Boxed":
+    def from_whole(cls, array: Array, axes: Sequence[int], group: Group) -> "SpreadArray":
         box = grid_box(array.shape, axes, group)
         return cls(array[box], corner_of(box), array.shape, group)
 
@@ -55,7 +55,7 @@ class Boxed:
     def box(self) -> Box:
         return box_at(self.offset, self.values.shape)
 
-    def transposed(self, axes: Sequence[int]) -> "Boxed":
+    def transposed(self, axes: Sequence[int]) -> "SpreadArray":
         offset, shape = (tuple(each[axis] for axis in axes) for each in (self.offset, self.shape))
         return replace(self, values=self.values.transpose(axes), offset=offset, shape=shape)
 
@@ -68,7 +68,7 @@ class Boxed:
             room[...] = self.values[part]
         return buffer
 
-    def moved(self, box: Box) -> "Boxed":
+    def moved(self, box: Box) -> "SpreadArray":
         """The same array, of which this process now holds `box`, after one exchange.
 
         Where the boxes that are held now overlap, their values are added.
@@ -86,18 +86,18 @@ class Boxed:
         values = np.zeros(shape_of(box), self.values.dtype)
         for part, room in staying + _views(arrived, rooms):
             values[room] += part
-        return Boxed(values, corner_of(box), self.shape, group, disposable=True)
+        return SpreadArray(values, corner_of(box), self.shape, group, disposable=True)
 
     def is_cut_outside(self, axes: Sequence[int]) -> bool:
         """Whether some process holds only part of an axis that is not one of these."""
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
         return self.group.any(any(self.values.shape[axis] != self.shape[axis] for axis in others))
 
-    def cut_along(self, axes: Sequence[int]) -> "Boxed":
+    def cut_along(self, axes: Sequence[int]) -> "SpreadArray":
         """The same array, cut along no axis but these."""
         return self.moved(grid_box(self.shape, axes, self.group)) if self.is_cut_outside(axes) else self
 
-    def sampled(self, whole_axes: int, count: int, seed: int) -> "Boxed":
+    def sampled(self, whole_axes: int, count: int, seed: int) -> "SpreadArray":
         """The first so many axes, at `count` random positions of the others, whatever the boxes are.
 
         The other axes are divided into a grid of `count` cells, and each cell gives one position.
@@ -121,7 +121,7 @@ class Boxed:
         values[inside] = lines[tuple(at[inside] for at in positions)]
         values = np.moveaxis(values, range(-whole_axes, 0), range(whole_axes))
         shape = (*self.shape[:whole_axes], *grid)
-        sample = Boxed(values, self.offset[:whole_axes] + corner_of(cells), shape, self.group)
+        sample = SpreadArray(values, self.offset[:whole_axes] + corner_of(cells), shape, self.group)
         return sample.moved(grid_box(shape, range(whole_axes, len(shape)), self.group))
 
     def whole(self) -> Array:

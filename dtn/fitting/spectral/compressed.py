@@ -32,7 +32,7 @@ class CompressedSource(Source):
         self.whole, self.group, self.groups = whole, whole.group, whole.groups
         self.positions, self.sizes, self.entries_stored = whole.positions, whole.sizes, whole.entries_stored
         self.bases = [svd.mode_range(whole, mode, side, seed + mode) for mode, side in enumerate(sides)]
-        small = svd.with_core(whole, self.bases)[0].values
+        small = svd.tucker_from_factors(whole, self.bases)[0].values
         self.small = DenseSource(DenseTensor.from_whole(small, plain_axes(small.shape), local()), self.groups)
 
     @property

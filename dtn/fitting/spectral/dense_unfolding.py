@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.boxes import SpreadArray
 from dtn.fitting.spectral.lines import Lines
 from dtn.fitting.spectral.subspaces import MOST_STEPS, QUICK_STEPS, SPARE, Cut, gram_spectrum, iterate
 from dtn.parallel.launch import local
@@ -26,8 +26,8 @@ FIRST_GUESS = 32  # of the rank that an error bound needs
 class Split(NamedTuple):
     """An array as orthonormal vectors times its projection on them, and the squared norm that is lost."""
 
-    basis: Boxed
-    rest: Boxed
+    basis: SpreadArray
+    rest: SpreadArray
     lost: float
 
 
@@ -94,7 +94,7 @@ class DenseUnfolding:
     A basis is whole on every process if the matrix is wide. Otherwise each has the rows of its own lines.
     """
 
-    def __init__(self, array: Boxed, axes: int, reserved: int = 0) -> None:
+    def __init__(self, array: SpreadArray, axes: int, reserved: int = 0) -> None:
         self.axes, self.group, self.shape = axes, array.group, array.shape
         order = len(array.shape)
         self.wide = math.prod(array.shape[:axes]) <= math.prod(array.shape[axes:])
@@ -127,20 +127,20 @@ class DenseUnfolding:
             basis, triangle = tall_qr(self.group, self._times(gaussian))
         return basis @ np.linalg.svd(triangle)[0][:, :rank]
 
-    def boxed(self, basis: Array) -> Boxed:
+    def spread(self, basis: Array) -> SpreadArray:
         """A basis with this unfolding's row axes, and then one more."""
         shape = (*self.shape[: self.axes], basis.shape[1])
         if self.wide:
-            return Boxed.from_whole(basis.reshape(shape), range(self.axes), self.group)
+            return SpreadArray.from_whole(basis.reshape(shape), range(self.axes), self.group)
         box = (*self.lines.box[-self.axes :], slice(0, shape[-1]))
-        return Boxed(basis.reshape(shape_of(box)), corner_of(box), shape, self.group)
+        return SpreadArray(basis.reshape(shape_of(box)), corner_of(box), shape, self.group)
 
-    def projected(self, basis: Array, overwrite: bool = False, dtype: Any = np.float64) -> Boxed:
+    def projected(self, basis: Array, overwrite: bool = False, dtype: Any = np.float64) -> SpreadArray:
         """basisᵀ times the matrix, with one axis for the vectors and then its column axes."""
         if self.wide:
             return self.lines.projected(basis, overwrite, dtype)
         values = self.lines.combined(basis).T.reshape(basis.shape[1], *self.shape[self.axes :])
-        return Boxed.from_whole(values, range(1, values.ndim), self.group)
+        return SpreadArray.from_whole(values, range(1, values.ndim), self.group)
 
     def _type_for(self, basis: Array, cut: Cut) -> Any:
         entries = basis.shape[1] * math.prod(self.shape[self.axes :])
@@ -156,7 +156,7 @@ class DenseUnfolding:
         # A loss far above the sample's own shows that the sample missed heavy lines.
         if lost > 1.5 * expected + NORM_ROUNDING * total:
             return None
-        return Split(self.boxed(basis), rest, lost)
+        return Split(self.spread(basis), rest, lost)
 
     def _estimated_within_loss(self, cut: Cut, total: float) -> Split | None:
         """Whatever the sample was, a projection loses just the difference of the squared norms."""
@@ -171,7 +171,7 @@ class DenseUnfolding:
         count = cut.count(squares, unseen)
         kept = np.ascontiguousarray(mixing[:, :count])
         rest = projection.projected(kept, overwrite=True)
-        return Split(self.boxed(basis @ kept), rest, unseen + squares[count:].sum())
+        return Split(self.spread(basis @ kept), rest, unseen + squares[count:].sum())
 
     def split(self, cut: Cut, total: float | None = None) -> Split:
         """Cut the matrix down, overwriting it if it is disposable. `total` is its squared norm, if known.
@@ -187,4 +187,4 @@ class DenseUnfolding:
             if estimated:
                 return estimated
         basis, lost = self.leading(cut)
-        return Split(self.boxed(basis), self.projected(basis, True, self._type_for(basis, cut)), lost)
+        return Split(self.spread(basis), self.projected(basis, True, self._type_for(basis, cut)), lost)

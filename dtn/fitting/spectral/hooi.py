@@ -6,7 +6,7 @@ import numpy as np
 
 from dtn.fitting.constraints import Unconstrained
 from dtn.fitting.problems.shared import SharedGram
-from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.boxes import SpreadArray
 from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
 from dtn.fitting.spectral.subspaces import Cut
 from dtn.networks.core import Core
@@ -29,7 +29,7 @@ class OrthogonalIteration(Unconstrained):
             memory.require(group, 16 * len(positions) * width, "hooi", "use the method 'als'")
         rows = source.project(model, problem.core, without=[0])[:, :width]
         first = int(counts[: group.process].sum())
-        unfolding = DenseUnfolding(Boxed(rows, (first, 0), (int(counts.sum()), width), group), 1)
-        vectors = unfolding.boxed(unfolding.leading(Cut(rank))[0])
+        unfolding = DenseUnfolding(SpreadArray(rows, (first, 0), (int(counts.sum()), width), group), 1)
+        vectors = unfolding.spread(unfolding.leading(Cut(rank))[0])
         mine = vectors.moved((slice(first, first + len(rows)), slice(0, rank)))
         return Core(np.ascontiguousarray(mine.values), positions)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.fitting.spectral.boxes import Boxed, grid_box
+from dtn.fitting.spectral.boxes import SpreadArray, grid_box
 from dtn.layouts.tiles import TILE_ENTRIES, contract_in_tiles
 from dtn.networks.contraction import product
 from dtn.parallel import memory, threads
 from dtn.parallel.tall_qr import tall_triangle
 from dtn.tensors.blocks import Box, box_at, boxes, corner_of, memory_order, shape_of
 
-ROUND_BYTES = 1 << 22  # a box larger than this is brought together in several rounds,
-MOST_ROUNDS = 8  # so that it is never held twice
+ROUND_BYTES = 1 << 22  # the lines of a larger box are fetched in several rounds, so it is never held twice
+MOST_ROUNDS = 8
 _VECTORS = "v"  # the letter that counts a basis's vectors
 
 
@@ -27,8 +27,11 @@ class Lines:
     `reserved` is the memory that this process needs for other things.
     """
 
-    def __init__(self, array: Boxed, axes: int, reserved: int = 0) -> None:
-        self.array, self.axes, self.reserved, self.group = array, axes, reserved, array.group
+    def __init__(self, array: SpreadArray, axes: int, reserved: int = 0) -> None:
+        self.array = array
+        self.axes = axes
+        self.reserved = reserved
+        self.group = array.group
         self.width, self.count = math.prod(array.shape[:axes]), math.prod(array.shape[axes:])
         across = range(axes, len(array.shape))
         self.are_cut = array.is_cut_outside(across)
@@ -145,7 +148,7 @@ class Lines:
             return None
         return values.reshape(self.width, *values.shape[self.axes :])[:rank]
 
-    def projected(self, basis: Array, overwrite: bool = False, dtype: Any = np.float64) -> Boxed:
+    def projected(self, basis: Array, overwrite: bool = False, dtype: Any = np.float64) -> SpreadArray:
         """The lines' coordinates in a (width, rank) basis, along a first axis that replaces theirs.
 
         With `overwrite`, the lines are not needed afterwards. `dtype` is the narrowest type that will do.
@@ -162,7 +165,7 @@ class Lines:
                 self._held + 3 * partial_bytes > memory.allowance(self.group)
             ):
                 partial = self._times(basis[array.box[:axes]], array.values)
-                return Boxed(partial, (0, *array.offset[axes:]), shape, self.group, True).moved(box)
+                return SpreadArray(partial, (0, *array.offset[axes:]), shape, self.group, True).moved(box)
         room = self._room_in_array(rank) if overwrite else None
         # The processes may differ in their layouts, but must agree on the type.
         if self.group.any(room is None or room.itemsize < np.dtype(dtype).itemsize):
@@ -172,7 +175,7 @@ class Lines:
         assert room is not None
         for place, values in self._pieces():
             self._times(basis, values, room[(slice(None), *place)])
-        return Boxed(room, corner_of(box), shape, self.group, disposable=True)
+        return SpreadArray(room, corner_of(box), shape, self.group, disposable=True)
 
     def _empty(self, rank: int, dtype: Any) -> Array:
         """Room for a projection, laid out as the lines are, so that no tile has to be transposed."""

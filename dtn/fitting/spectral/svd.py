@@ -10,10 +10,10 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.fitting.spectral.boxes import Boxed
+from dtn.fitting.spectral.boxes import SpreadArray
 from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
+from dtn.fitting.spectral.sparse_unfolding import SparseUnfolding
 from dtn.fitting.spectral.subspaces import SPARE, Cut
-from dtn.fitting.spectral.unfoldings import SparseUnfolding
 from dtn.layouts import DenseSource, Source, SparseSource
 from dtn.layouts.dense import SPARE_BYTES
 from dtn.layouts.source import fit_from
@@ -22,19 +22,19 @@ from dtn.networks.factorization import Factorization
 from dtn.networks.network import Network, named_terms
 from dtn.parallel import memory
 
-SMALL_ENTRIES = 1 << 24  # the most that a sparse tensor is expanded to, without its empty slices
+MOST_EXPANDED = 1 << 24  # the most that a sparse tensor is expanded to, without its empty slices
 FINEST_IN_FLOAT32 = 1e-4  # the least error bound that leaves room for rounding a projection to float32
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """`ranks` lists each bond's; without them, `error` is the relative error allowed."""
+class Truncation:
+    """Where a decomposition cuts its SVDs: at each bond's `ranks` or, without them, to a relative `error`."""
 
     ranks: list[int] | None
     error: float = 0.0
     seed: int = 0
-    quick: bool = False
-    name: str = "an SVD"  # for messages
+    quick: bool = False  # estimated vectors will do
+    name: str = "an SVD"  # of whatever asked, for messages
 
     def cut(self, bond: int, loss: float) -> Cut:
         return Cut(self.ranks[bond] if self.ranks else None, loss, self.quick, self.seed + bond)
@@ -50,20 +50,22 @@ def _most_doubles(source: Source) -> float:
     return max(SPARE_BYTES, 0.4 * source.dtype.itemsize * source.entries_stored) / 8
 
 
-class _Splitter:
+class _SequentialCuts:
     """Cuts a tensor down one bond after another. What a cut leaves of its share of the loss passes on."""
 
-    def __init__(self, source: Source, wanted: Wanted, cuts: int) -> None:
-        self.source, self.wanted, self.cuts = source, wanted, cuts
-        self.most_doubles, error = math.inf, wanted.error
-        if (wanted.ranks or error >= FINEST_IN_FLOAT32) and _most_doubles(source) < source.entries_stored:
+    def __init__(self, source: Source, truncation: Truncation, cuts: int) -> None:
+        self.source, self.truncation, self.cuts = source, truncation, cuts
+        self.most_doubles, error = math.inf, truncation.error
+        if (truncation.ranks or error >= FINEST_IN_FLOAT32) and _most_doubles(source) < source.entries_stored:
             self.most_doubles = _most_doubles(source)
             error = max(0, error - cuts * float(np.finfo(np.float32).eps))
         self.loss = (error * source.norm) ** 2
 
-    def split(self, array: Boxed, axes: int, bond: int, times: int = 1) -> tuple[Boxed, Boxed]:
+    def split(
+        self, array: SpreadArray, axes: int, bond: int, times: int = 1
+    ) -> tuple[SpreadArray, SpreadArray]:
         """(leading vectors, the array projected on them). A rank that is given is multiplied by `times`."""
-        cut = self.wanted.cut(bond, self.loss / (self.cuts - bond))
+        cut = self.truncation.cut(bond, self.loss / (self.cuts - bond))
         cut = replace(cut, rank=cut.rank and cut.rank * times, most_doubles=self.most_doubles)
         total = None if bond else self.source.norm**2
         basis, rest, lost = _unfolded(self.source, array, axes).split(cut, total)
@@ -71,20 +73,20 @@ class _Splitter:
         return basis, rest
 
 
-def _unfolded(source: Source, array: Boxed, axes: int) -> DenseUnfolding:
+def _unfolded(source: Source, array: SpreadArray, axes: int) -> DenseUnfolding:
     return DenseUnfolding(array, axes, source.reserved_bytes if isinstance(source, DenseSource) else 0)
 
 
-def _boxed(source: Source, what: str) -> tuple[Boxed, list[Array | None]]:
+def _spread(source: Source, what: str) -> tuple[SpreadArray, list[Array | None]]:
     """The tensor with a last axis of size 1, and for each mode the positions of its slices, if not all."""
     group = source.group
     if isinstance(source, DenseSource):
         modes = [mode for modes in source.groups for mode in modes]
         offset, shape = (tuple(each[mode] for mode in modes) for each in (source.x.offset, source.shape))
         values = source.stored.transpose(modes)[..., None]
-        return Boxed(values, (*offset, 0), (*shape, 1), group), [None] * len(modes)
+        return SpreadArray(values, (*offset, 0), (*shape, 1), group), [None] * len(modes)
     assert isinstance(source, SparseSource)
-    if math.prod(source.sizes) > SMALL_ENTRIES:
+    if math.prod(source.sizes) > MOST_EXPANDED:
         raise InputError(
             f"{what} needs a dense tensor, and this sparse one would have {math.prod(source.sizes):.3g} "
             "entries; give a rank, and use the method 'auto'"
@@ -94,11 +96,11 @@ def _boxed(source: Source, what: str) -> tuple[Boxed, list[Array | None]]:
     array[..., 0][tuple(np.searchsorted(*pair) for pair in zip(occupied, source.columns, strict=True))] = (
         source.x.values
     )
-    return Boxed.from_whole(group.sum(array), range(len(occupied)), group), list(occupied)
+    return SpreadArray.from_whole(group.sum(array), range(len(occupied)), group), list(occupied)
 
 
 def _unfolding(source: Source, mode: int) -> DenseUnfolding:
-    array, first = _boxed(source, "")[0], sum(map(len, source.groups[:mode]))
+    array, first = _spread(source, "")[0], sum(map(len, source.groups[:mode]))
     own = list(range(first, first + len(source.groups[mode])))
     others = [axis for axis in range(len(array.shape)) if axis not in own]
     return _unfolded(source, array.transposed(own + others), len(own))
@@ -109,7 +111,7 @@ def mode_vectors(source: Source, mode: int, cut: Cut) -> Core:
     if isinstance(source, SparseSource):
         return Core(SparseUnfolding(source, mode).leading(cut), source.positions[mode])
     unfolding = _unfolding(source, mode)
-    return unfolding.boxed(unfolding.leading(cut)[0]).as_core(unfolding.axes)
+    return unfolding.spread(unfolding.leading(cut)[0]).as_core(unfolding.axes)
 
 
 def mode_range(source: Source, mode: int, rank: int, seed: int) -> Core:
@@ -117,7 +119,9 @@ def mode_range(source: Source, mode: int, rank: int, seed: int) -> Core:
     if isinstance(source, SparseSource):
         return Core(SparseUnfolding(source, mode).sketched(rank, seed), source.positions[mode])
     unfolding = _unfolding(source, mode)
-    return unfolding.boxed(unfolding.sketched(min(rank, source.sizes[mode]), 0, seed)).as_core(unfolding.axes)
+    return unfolding.spread(unfolding.sketched(min(rank, source.sizes[mode]), 0, seed)).as_core(
+        unfolding.axes
+    )
 
 
 def _require_core(source: Source, shape: tuple[int, ...]) -> None:
@@ -127,7 +131,7 @@ def _require_core(source: Source, shape: tuple[int, ...]) -> None:
         memory.require(source.group, needed, f"a core of shape {shape}")
 
 
-def with_core(source: Source, factors: list[Core]) -> list[Core]:
+def tucker_from_factors(source: Source, factors: list[Core]) -> list[Core]:
     """The best Tucker core for orthonormal factors, and then the factors."""
     terms, output, bonds = named_terms("tucker", len(factors))
     shape = [factor.values.shape[1] for factor in factors]
@@ -137,29 +141,31 @@ def with_core(source: Source, factors: list[Core]) -> list[Core]:
     return [Core(source.project(model, 0)[0, : math.prod(shape)].reshape(shape)), *factors]
 
 
-def hosvd(source: Source, wanted: Wanted) -> list[Core]:
+def hosvd(source: Source, truncation: Truncation) -> list[Core]:
     """Each factor from the whole tensor's unfolding. The modes' losses add up to a bound on the model's."""
     order = len(source.sizes)
-    loss = (wanted.error * source.norm) ** 2 / order
-    return with_core(source, [mode_vectors(source, mode, wanted.cut(mode, loss)) for mode in range(order)])
+    loss = (truncation.error * source.norm) ** 2 / order
+    return tucker_from_factors(
+        source, [mode_vectors(source, mode, truncation.cut(mode, loss)) for mode in range(order)]
+    )
 
 
-def sequential_hosvd(source: Source, wanted: Wanted) -> list[Core]:
+def sequential_hosvd(source: Source, truncation: Truncation) -> list[Core]:
     """Each factor from what the earlier ones leave of a dense tensor. A sparse one gets `hosvd`."""
     if isinstance(source, SparseSource):
-        return hosvd(source, wanted)
+        return hosvd(source, truncation)
     order = len(source.sizes)
-    splitter = _Splitter(source, wanted, order)
-    rest, factors = _boxed(source, wanted.name)[0], []
+    cuts = _SequentialCuts(source, truncation, order)
+    rest, factors = _spread(source, truncation.name)[0], []
     for mode in range(order):
-        basis, rest = splitter.split(rest, 1, mode)
+        basis, rest = cuts.split(rest, 1, mode)
         rest = rest.transposed([*range(1, order + 1), 0])
         factors.append(basis.as_core(1))
     _require_core(source, rest.shape[1:])
     return [Core(rest.whole()[0]), *factors]
 
 
-def _with_axis_split(array: Boxed, axis: int, first: int) -> Boxed:
+def _with_axis_split(array: SpreadArray, axis: int, first: int) -> SpreadArray:
     """An axis that is whole on every process, as two, padded with zeros to a multiple of `first`."""
     second, pads = -(-array.shape[axis] // first), [(0, 0)] * len(array.shape)
     pads[axis] = 0, first * second - array.shape[axis]
@@ -174,24 +180,25 @@ def _with_axis_split(array: Boxed, axis: int, first: int) -> Boxed:
     )
 
 
-def ring_svd(source: Source, wanted: Wanted, randomized: bool = False) -> list[Core]:
+def ring_svd(source: Source, truncation: Truncation, randomized: bool = False) -> list[Core]:
     """TR-SVD, which is TT-SVD if the closing bond has rank 1."""
-    (rest, positions), order = _boxed(source, wanted.name), len(source.sizes)
-    closing = wanted.ranks[-1] if wanted.ranks else 1
-    if wanted.ranks and wanted.ranks[0] * closing > source.sizes[0]:
+    order = len(source.sizes)
+    rest, positions = _spread(source, truncation.name)
+    closing = truncation.ranks[-1] if truncation.ranks else 1
+    if truncation.ranks and truncation.ranks[0] * closing > source.sizes[0]:
         raise InputError(
-            f"{wanted.name} needs the first core's ranks to multiply to at most the first mode's size, "
-            f"{source.sizes[0]}, not {wanted.ranks[0] * closing}; lower them, or put a longer mode first"
+            f"{truncation.name} needs the first core's ranks to multiply to at most the first mode's size, "
+            f"{source.sizes[0]}, not {truncation.ranks[0] * closing}; lower them, or put a longer mode first"
         )
-    splitter, cores = _Splitter(source, wanted, order - 1), []
+    cuts, cores = _SequentialCuts(source, truncation, order - 1), []
     for mode in range(order - 1):
         axes, times = (2, 1) if mode else (1, closing)
-        if randomized and wanted.ranks:
+        if randomized and truncation.ranks:
             unfolding = _unfolded(source, rest, axes)
-            vectors = unfolding.sketched(wanted.ranks[mode] * times, SPARE, wanted.seed + mode)
-            basis, rest = unfolding.boxed(vectors), unfolding.projected(vectors, overwrite=True)
+            vectors = unfolding.sketched(truncation.ranks[mode] * times, SPARE, truncation.seed + mode)
+            basis, rest = unfolding.spread(vectors), unfolding.projected(vectors, overwrite=True)
         else:
-            basis, rest = splitter.split(rest, axes, mode, times)
+            basis, rest = cuts.split(rest, axes, mode, times)
         if mode:
             basis = basis.transposed([1, 0, 2])
         else:  # the first bond is split in two, and the closing one takes the last axis
@@ -203,8 +210,8 @@ def ring_svd(source: Source, wanted: Wanted, randomized: bool = False) -> list[C
     return [*cores, rest.transposed([1, 0, 2]).as_core(1, positions[-1])]
 
 
-def randomized_ring_svd(source: Source, wanted: Wanted) -> list[Core]:
-    return ring_svd(source, wanted, randomized=True)
+def randomized_ring_svd(source: Source, truncation: Truncation) -> list[Core]:
+    return ring_svd(source, truncation, randomized=True)
 
 
 def projection_fit(source: Source, model: Factorization) -> float:
@@ -215,7 +222,7 @@ def projection_fit(source: Source, model: Factorization) -> float:
     return fit_from(source.norm, model.norm() ** 2, model.norm())
 
 
-def filled(network: Network, cores: list[Core]) -> list[Core]:
+def padded_to_ranks(network: Network, cores: list[Core]) -> list[Core]:
     """The cores, with zeros where the tensor had fewer singular vectors than a bond's rank."""
 
     def fill(number: int, core: Core) -> Core:

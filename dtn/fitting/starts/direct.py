@@ -59,14 +59,16 @@ def _with_ranks_of(network: Network, cores: list[Core]) -> Network:
     return replace(network, ranks={bond: sizes[bond] for bond in network.ranks})
 
 
-def _within_error(x: Tensor, source: Source, options: Options, wanted: svd.Wanted) -> Factorization:
+def _within_error(x: Tensor, source: Source, options: Options, truncation: svd.Truncation) -> Factorization:
     assert options.error is not None
     if (error := options.error - SINGLE_ROUNDING * (options.dtype == "float32")) < 0:
         raise InputError(f"a float32 model cannot keep to an error below {SINGLE_ROUNDING:g}")
     if isinstance(source, ModelSource):
         cores = source.decomposed(options.kind, error)
     else:
-        cores = (options.parts.direct or DECOMPOSITIONS[options.kind])(source, replace(wanted, error=error))
+        cores = (options.parts.direct or DECOMPOSITIONS[options.kind])(
+            source, replace(truncation, error=error)
+        )
     network = _with_ranks_of(structure.asked_network(options, len(x.shape)), cores)
     model = gauge.trimmed(Factorization(options.kind, network, cores, x.axes, x.group), source.sizes)
     if options.kind == "tucker":  # trimming may have left a factor that is not orthonormal
@@ -79,11 +81,11 @@ def decomposition(x: Tensor, source: Source, options: Options) -> Factorization:
     require_own_start(options)
     usable_norm(source.norm)
     # A method that is asked for by name takes exact SVDs. Otherwise only the bound matters.
-    wanted = svd.Wanted(None, seed=options.seed, quick=not options.parts.direct, name=_asker(options))
+    truncation = svd.Truncation(None, seed=options.seed, quick=not options.parts.direct, name=_asker(options))
     if options.error is not None or options.parts.direct is None:
-        return _within_error(x, source, options, wanted)
+        return _within_error(x, source, options, truncation)
     network = structure.asked_network(options, len(x.shape))
     network = structure.with_feasible_ranks(FAMILIES[options.kind], network, source.sizes, x.group)
     structure.require_room(network, source.sizes, x.group)
-    cores = options.parts.direct(source, replace(wanted, ranks=list(network.ranks.values())))
-    return Factorization(options.kind, network, svd.filled(network, cores), x.axes, x.group)
+    cores = options.parts.direct(source, replace(truncation, ranks=list(network.ranks.values())))
+    return Factorization(options.kind, network, svd.padded_to_ranks(network, cores), x.axes, x.group)

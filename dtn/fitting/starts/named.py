@@ -64,7 +64,7 @@ def _from_bases(inputs: StartInputs, name: str, basis: Callable[[int, int], Core
         core = cores[number := network.core_of(mode)]
         columns = basis(mode, network.width(number)).at(source.positions[mode]).values
         core.padded[:, : columns.shape[1]] = columns * np.sqrt(size / 3)  # as long as the random ones
-    return svd.with_core(source, cores[1:]) if inputs.model.kind == "tucker" else cores
+    return svd.tucker_from_factors(source, cores[1:]) if inputs.model.kind == "tucker" else cores
 
 
 def singular(inputs: StartInputs) -> list[Core]:
@@ -72,7 +72,7 @@ def singular(inputs: StartInputs) -> list[Core]:
     source, model, seed = inputs.source, inputs.model, inputs.seed
     if isinstance(source, DenseSource) and inputs.family.is_tree:
         decompose = DECOMPOSITIONS[model.kind]
-        return decompose(source, svd.Wanted(list(model.network.ranks.values()), seed=seed, quick=True))
+        return decompose(source, svd.Truncation(list(model.network.ranks.values()), seed=seed, quick=True))
     return _from_bases(
         inputs, "svd", lambda mode, width: svd.mode_vectors(source, mode, Cut(width, 0, True, seed + mode))
     )
