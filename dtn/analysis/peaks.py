@@ -24,7 +24,8 @@ class Peaks:
     """Every process makes every call, and gets the same result."""
 
     def __init__(self, model: Factorization) -> None:
-        self.model, network = model, model.network
+        self.model = model
+        network = model.network
         self.squares = {c: squared_norms(model, c) for c in range(len(model.cores)) if network.modes(c)}
         largest = [model.group.max(float(squares.max(initial=0))) for squares in self.squares.values()]
         self.bound = min(largest) ** 0.5  # on the size of every entry

@@ -75,8 +75,9 @@ def _panel(heading: str, figure: str, caption: str = "") -> str:
 
 
 def _shares_and_overlap(terms: Terms) -> str:
-    most = MOST_PLOTTED
-    numbers, shares, cosines = terms.numbers[:most], terms.shares[:most], terms.cosines[:most, :most]
+    first_few = slice(MOST_PLOTTED)
+    numbers, shares = terms.numbers[first_few], terms.shares[first_few]
+    cosines = terms.cosines[first_few, first_few]
     caption = "The shares add up to the whole model" + (", less its offsets." if terms.has_offsets else ".")
     panels = _panel("Share of each component", _svg(plots.shares(numbers, shares)), caption)
     if len(terms.numbers) < 2:

@@ -16,6 +16,7 @@ from dtn.errors import InputError
 from dtn.parallel.launch import world
 from dtn.similarity import tables
 from dtn.similarity.measures import MEASURES, default_measure, measure_named
+from dtn.similarity.neighbours import neighbours
 from dtn.tensors.lookup import key_positions
 
 _MEASURE_HELP = (
@@ -80,16 +81,16 @@ def command(
             chunks = tables.embeddings(entities, measure)
         write_table(output, chunks, world(), together=True)
         return
-    key = parse_key(query)
-    if data:  # a mistake in the query should not wait for a long read
-        measure_named(measure or default_measure(loaded.factorization))
-        key_positions(loaded.factorization, binned(loaded.factorization, key))
-    found = loaded._neighbours(key, top, measure, held, tensor(), shortlist)
+    # A mistake in the query is refused before a long read of the data.
+    positions = key_positions(loaded.factorization, binned(loaded.factorization, parse_key(query)))
+    measure = measure or default_measure(loaded.factorization)
+    measure_named(measure)
+    entities = loaded.similarity(*sorted(positions))
+    found = neighbours(entities, positions, top, measure, held, tensor(), shortlist)
     if as_json:
         print_json(found)
         return
-    header = [loaded.modes[loaded.factorization.mode_number(mode)] for mode in key]
-    header.append(measure or default_measure(loaded.factorization))
+    header = [*(loaded.modes[mode] for mode in positions), measure]
     rows = [[*row.key.values(), row.score] for row in found]
     if found and found[0].explained is not None:
         header.append("explained")

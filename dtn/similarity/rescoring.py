@@ -76,12 +76,13 @@ class Rescorer:
         else:
             self.batch = max(1, math.isqrt(PAIRS_AT_ONCE // shortlist), PAIRS_AT_ONCE // count)
         self._kept: tuple[Array, bool, Entities] | None = None
+        self._require_feasible(queries)
 
-        cores = x.group.sum(x.group.cores)
-        if (
-            isinstance(self.x, SparseTensor)
-            and queries // self.batch * self.x.nnz > MOST_WORK_PER_CORE * cores
-        ):
+    def _require_feasible(self, queries: int) -> None:
+        """Each batch passes over all of a sparse tensor. Of a dense one, it reads only its candidates."""
+        cores = self.x.group.sum(self.x.group.cores)
+        work = queries // self.batch * self.x.nnz
+        if isinstance(self.x, SparseTensor) and work > MOST_WORK_PER_CORE * cores:
             raise InputError(
                 f"ranking the neighbours of {queries:,} entities by {self.x.nnz:,} entries is too large "
                 f"(cores: {cores}); ask for fewer, use more processes, or leave the data out"
@@ -111,6 +112,16 @@ class Rescorer:
             self._kept = keys, about_means, entities
         return self._kept[2]
 
+    def _centred(self, entities: Entities, asking: Array, inner: Array) -> tuple[Array, Array]:
+        """The inner products and each entity's sum of squares, once every entity has lost its mean."""
+        if self.has_unknowns:  # the known entries lost it before the products were taken
+            means = entities.sums / np.maximum(entities.counts, 1)
+        else:
+            means = entities.sums / self.entity_size
+            inner = inner - entities.sums[asking, None] * means
+        squares = entities.squares - means * entities.sums
+        return inner, np.where(squares > _CONSTANT * entities.squares, squares, 0)
+
     def _ranked(self, queries: Array, candidates: Array, measure: Measure, held: list[int]) -> Found:
         """An entity that is zero in the data, or constant if the measure is centred, is in no pair."""
         keys, numbers = _distinct(np.concatenate([queries, candidates]))
@@ -119,14 +130,7 @@ class Rescorer:
         distinct, copies = np.unique(asking, return_inverse=True)
         inner, squares = entities.inner(distinct)[copies], entities.squares
         if measure.centred:
-            means = entities.sums / (
-                np.maximum(entities.counts, 1) if self.has_unknowns else self.entity_size
-            )
-            squares = np.where(
-                means * entities.sums < (1 - _CONSTANT) * squares, squares - means * entities.sums, 0
-            )
-            if not self.has_unknowns:
-                inner -= entities.sums[asking, None] * means
+            inner, squares = self._centred(entities, asking, inner)
         norms, live = np.sqrt(squares), squares > 0
         allowed = live[asking, None] & live
         allowed[np.arange(len(asking)), asking] = False

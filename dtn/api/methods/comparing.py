@@ -52,14 +52,13 @@ class Comparing(ModelBase):
         >>> [(key, round(score, 2)) for key, score in model.similar({"shop": "north"}, top=1, data=x)]
         [({'shop': 'south'}, 0.89)]
         """
-        return [(row.key, row.score) for row in self._neighbours(query, top, measure, same, data, shortlist)]
-
-    def _neighbours(self, query: Mapping[Any, Any], *options: Any) -> list[Record]:
-        """`similar`, as records that also have each neighbour's explained share."""
         from dtn.similarity.neighbours import neighbours
 
         positions = key_positions(self.factorization, labelled.binned(self.factorization, query))
-        return neighbours(self.similarity(*sorted(positions)), positions, *options)
+        found = neighbours(
+            self.similarity(*sorted(positions)), positions, top, measure, same, data, shortlist
+        )
+        return [(row.key, row.score) for row in found]
 
     def explained(self, mode: Mode) -> Array:
         """For each position of a mode, 1 - ‖slice - model‖² / ‖slice‖² at the time of the fit.
