@@ -48,13 +48,25 @@ class Numbering:
         kernels.fill_slots(self.positions, slots)
         return slots
 
+    @cached_property
+    def _table(self) -> Array | None:
+        """The id of every position up to the last and one beyond, unless the hash table is much smaller."""
+        size = int(self.positions.max()) + 2
+        if size > 16 * len(self.positions):
+            return None
+        table = np.full(size, kernels.ABSENT, np.uint32)
+        table[self.positions] = np.arange(len(self.positions))
+        return table
+
     def find(self, wanted: Array) -> Array:
         """The uint32 id of each wanted position, or `kernels.columns.ABSENT`."""
         ids = np.empty(len(wanted), np.uint32)
-        if self._first is None:
-            kernels.find_in_slots(self.positions, self._slots, wanted, ids)
-        else:
+        if self._first is not None:
             kernels.find_in_range(self._first, len(self.positions), wanted, ids)
+        elif self._table is not None:
+            self._table.take(wanted, out=ids, mode="clip")
+        else:
+            kernels.find_in_slots(self.positions, self._slots, wanted, ids)
         return ids
 
     def ids(self, column: Array, kind: Any) -> Array:

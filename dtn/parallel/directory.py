@@ -37,8 +37,9 @@ class Meeting:
     def owners(self) -> Array:
         """For each hosted key, a process that passed it.
 
-        An owner hears from all the others. So of two that a hash picks, the one that shares fewer keys wins.
-        Between just two processes the traffic is the same either way, and the hash alone decides.
+        An owner hears from all the others. So of two that a hash picks, the one that shares fewer keys is
+        favoured, the more the wider their gap. A key of just two goes the other way, which evens out what
+        each process sends and receives.
         """
         group = self.route.group
         senders = np.repeat(np.arange(group.size, dtype=np.int32), self.route.arriving)[self._order]
@@ -48,7 +49,9 @@ class Meeting:
         first, second = (
             senders[self._firsts + part_of(scramble(self.keys, k), self._counts)] for k in (1, 2)
         )
-        return np.where((self._counts > 2) & (shared[second] < shared[first]), second, first)
+        gap = (shared[first] - shared[second]) / np.maximum(shared[first] + shared[second], 1)
+        chance = 2 * np.where(self._counts > 2, gap, -gap)
+        return np.where(part_of(scramble(self.keys, 3), 1024) < 1024 * chance, second, first)
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,7 +176,7 @@ class SparseTensor(HasAxes):
         5.0
         """
         mine = math.hypot(*(length(self.values[span]) for span in threads.spans(len(self.values), _PIECE)))
-        return math.hypot(*self.group.allgather(mine))
+        return math.hypot(*self.group.concatenate(np.array([mine])).tolist())
 
     def to_dense(self) -> Array:
         """The whole array, on every process; refused if it cannot fit in memory.
