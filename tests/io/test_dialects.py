@@ -156,15 +156,21 @@ def test_other_encodings_on_any_number_of_processes(write, encoding):
 def test_each_files_total_is_left_out_with_a_line(write, group, caplog):
     rows = "u,t,v\n" + "".join(f"u{n},2024-03-01,{n}.5\n" for n in range(40)) + ",2024-03-01,100\n"
     paths = [
-        write("a.csv", rows + "Grand Total,All,900\n,,\n"),
+        write("a.csv", rows + "Grand Total,All,900\n,,\nSource: us,,\n"),
         write("b.csv", rows + "Total,2024-03-01,7\n"),
-        write("c.csv", "u,t,v\n" + "all,2024-03-01,1\n" * 50 + "u0,2024-03-01,1\n"),
+        write("c.csv", "u,t,v\nTotal,all,51\n" + "all,2024-03-01,1\n" * 50 + "u0,2024-03-01,1\n"),
     ]
     assert dtn.read(paths, modes="u,t:1d", value="v").sum() == 800 + 807 + 51
-    said = [f"left out the last row of {paths[0]}", f"kept the last row of {paths[1]}", "left out 2 rows"]
-    assert len(caplog.messages) == 3 * (group.process == 0)
+    said = [
+        f"left out the last row of {paths[0]}",
+        f"kept the last row of {paths[1]}",
+        "left out the first row",
+        "left out 3 rows",
+    ]
+    assert len(caplog.messages) == 4 * (group.process == 0)
     assert all(map(str.startswith, caplog.messages, said))
     assert dtn.read(write("d.csv", "u,i,v\na,x,1\nb,y,2\nTotal,All,3\n"), modes="u,i").sum() == 2
+    assert dtn.read(write("f.csv", "u,i,v\nTotal,All,3\na,x,1\nb,y,2\n"), value="v").sum() == 3
     assert dtn.read(write("e.csv", "u,i,v\na,x,1\nb,y,2\nc,z,3\n"), value="v").sum() == 6
 
 
@@ -252,6 +258,14 @@ def test_large_blocks_are_cut_outside_quotes(write, monkeypatch, labels):
     csv.writer(text := io.StringIO()).writerows([("u", "i"), *rows])
     paths = [write("a.csv", text.getvalue()), write("b.csv", "u,i")]
     assert by_label(dtn.read(paths, modes="u,i")) == Counter(row for row in rows if row[0].strip())
+
+
+@pytest.mark.mpi
+def test_a_total_in_a_frame():
+    import polars
+
+    frame = polars.DataFrame({"u": ["a", "b", "All"], "i": ["x", "y", "All"], "v": [1, 2, 3]})
+    assert dtn.read(frame.with_columns(polars.col("u").cast(polars.Categorical)), value="v").sum() == 3
 
 
 @pytest.mark.mpi

@@ -1,10 +1,14 @@
-"""A last row that adds up the others, as spreadsheets and pivot tables end."""
+"""A first or last row that adds up the others, as spreadsheets and pivot tables have."""
 
 import math
 import re
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
+
+from dtn.arrays import Array
 from dtn.io import arrow
 from dtn.io.options import quoted, say
 from dtn.io.tables.cells import CellReader, Records
@@ -17,36 +21,73 @@ _WORDS = re.compile(
     r"|razem|итого|всего|合计|总计|合計|総計|합계)\W*",
     re.IGNORECASE,
 )
-_ROUNDING = 1e-3  # by which a total may differ from the sum of the rounded values above it
+_ROUNDING = 1e-3  # by which a total may differ from the sum of the rounded values
+_NOTE_ROWS = 20  # that lack a key, and may lie between a total and the end of its table
+
+
+@dataclass
+class _Suspect:
+    row: Batch
+    ends: list[str]  # that it is at, in its batch: "first", "last" or both
+    keys: list[str]
+    value: float  # NaN if it has none
+
+    @property
+    def cure(self) -> str:
+        return f"--na {quoted(next(filter(_WORDS.fullmatch, self.keys)))} leaves out the rows with that label"
+
+
+def _part(batch: Batch, rows: Array) -> Batch:
+    """These ascending rows, by slices, which every type of column has."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+    columns = [
+        pa.concat_arrays([column[:0], *(column[run[0] : run[-1] + 1] for run in runs)])
+        for column in batch.columns
+    ]
+    return replace(batch, columns=columns, error=lambda row, cause: batch.error(int(rows[row]), cause))
 
 
 class Totals:
-    """Reads batches, but holds back a last row with a label such as Total until its file's sum is known."""
+    """Reads batches, but holds back an outer row with a label such as Total until its file's sum is known."""
 
     def __init__(self, reader: CellReader) -> None:
         self.reader = reader
-        self.held: list[tuple[Batch, list[str]]] = []
-        self.sums: dict[str, dict[int, float]] = defaultdict(dict)  # of each batch with rows, by file
+        self.suspects: list[_Suspect] = []
+        self.sums: dict[str, dict[int, float]] = defaultdict(dict)  # of each batch's values, by file
+        self.keyed: dict[str, list[int]] = defaultdict(list)  # the batches in which a row has all its keys
 
-    def _last_keys(self, batch: Batch) -> list[str]:
-        """The texts among the last row's keys; none if the row is left out anyway."""
-        cells = [column[-1:] for column in batch.columns[: len(self.reader.binnings)]]
-        cells = [cell.dictionary_decode() if hasattr(cell, "dictionary") else cell for cell in cells]
-        cells = [cell for cell in cells if arrow.is_text(cell.type)]
-        keys = [cell[0].as_py() or "" for cell in cells]
-        return [] if any(key.strip() in ("", *self.reader.na) for key in keys) else keys
+    def _outer_rows(self, batch: Batch) -> dict[int, tuple[list[str], list[str]]]:
+        """The first and the last row that has all its keys: for each, its ends and the texts of its keys."""
+        count = len(batch.columns[0])
+        found: dict[int, tuple[list[str], list[str]]] = {}
+        columns = batch.columns[: len(self.reader.binnings)]
+        columns = [
+            column for column in columns if arrow.is_text(getattr(column.type, "value_type", column.type))
+        ]
+        # A row that is held back comes in late, which must not make it the last of its repeats.
+        firsts = range(count if self.reader.options.repeats != "last" else 0)
+        for end, rows in (("first", firsts), ("last", range(count)[::-1])):
+            for row in rows[:_NOTE_ROWS]:
+                keys = [column[row].as_py() or "" for column in columns]
+                if not any(key.strip() in ("", *self.reader.na) for key in keys):
+                    found.setdefault(row, ([], keys))[0].append(end)
+                    break
+        return found
 
     def records(self, batch: Batch) -> Records:
-        last = len(batch.columns[0]) - 1
-        if last >= 0 and any(map(_WORDS.fullmatch, keys := self._last_keys(batch))):
-            error, cells = batch.error, [column[last:] for column in batch.columns]
-            self.held.append(
-                (Batch(cells, batch.number, batch.origin, lambda _, why: error(last, why)), keys)
-            )
-            batch = replace(batch, columns=[column[:last] for column in batch.columns])
+        name, outer = batch.origin.name, self._outer_rows(batch)
+        held = {}
+        for row, (ends, keys) in outer.items():
+            if any(map(_WORDS.fullmatch, keys)):
+                alone = replace(_part(batch, np.array([row])), skipped=0, headers=0)
+                held[row] = _Suspect(alone, ends, keys, self._value(alone))
+        if held:
+            batch = _part(batch, np.delete(np.arange(len(batch.columns[0])), list(held)))
         records = self.reader.records(batch)
-        if last >= 0:
-            self.sums[batch.origin.name][batch.number] = records.total
+        self.suspects.extend(held.values())
+        self.sums[name][batch.number] = records.total + float(np.nansum([s.value for s in held.values()]))
+        if outer:
+            self.keyed[name].append(batch.number)
         return records
 
     def _value(self, row: Batch) -> float:
@@ -57,42 +98,36 @@ class Totals:
 
     def others(self, group: Group) -> list[Records]:
         """The rows held back that are no totals. Every process makes this call."""
-        if not group.any(self.held):
+        if not group.any(self.suspects):
             return []
-        with group.agreed():
-            values = [self._value(row) for row, _ in self.held]
-        mine = {name: (max(sums), sum(sums.values())) for name, sums in self.sums.items()}
-        for (row, _), value in zip(self.held, values, strict=True):
-            number, total = mine[row.origin.name]
-            mine[row.origin.name] = number, total + (0 if math.isnan(value) else value)
-        everyones = group.allgather(mine)
+        sums: dict[str, float] = defaultdict(float)
+        numbers: dict[str, list[int]] = defaultdict(list)
+        mine = [(name, sum(self.sums[name].values()), sorted(self.keyed[name])) for name in self.sums]
+        mine = [(name, total, keyed[:1] + keyed[-1:]) for name, total, keyed in mine]
+        for name, total, outer in (file for part in group.allgather(mine) for file in part):
+            sums[name] += total
+            numbers[name] += outer
         others, notes = [], []
         with group.agreed():
-            for (row, keys), value in zip(self.held, values, strict=True):
-                numbers, sums = zip(
-                    *(p[row.origin.name] for p in everyones if row.origin.name in p), strict=True
-                )
-                is_last = row.number == max(numbers)
-                if is_last and self._is_total(row, keys, value, sum(sums) - value):
-                    notes.append(
-                        f"left out the last row of {row.origin.name}, which is the total of the others"
-                    )
-                    continue
-                others.append(self.reader.records(row))
-                if is_last:
-                    word = quoted(next(filter(_WORDS.fullmatch, keys)))
-                    notes.append(
-                        f"kept the last row of {row.origin.name}; if it is a total, give --na {word}"
-                    )
+            for suspect in sorted(self.suspects, key=lambda suspect: suspect.row.number):
+                name = suspect.row.origin.name
+                outer_batches = {"first": min(numbers[name]), "last": max(numbers[name])}
+                if ends := [end for end in suspect.ends if suspect.row.number == outer_batches[end]]:
+                    place = f"the {ends[-1]} row of {name}"
+                    if self._is_total(suspect, sums[name] - suspect.value):
+                        notes.append(f"left out {place}, which is the total of the others")
+                        continue
+                    notes.append(f"kept {place}; if it is a total, {suspect.cure}")
+                others.append(self.reader.records(suspect.row))
         for note in (note for part in group.allgather(notes) for note in part):
             say(group, note)
         return others
 
-    def _is_total(self, row: Batch, keys: list[str], value: float, above: float) -> bool:
+    def _is_total(self, suspect: _Suspect, rest: float) -> bool:
         if not self.reader.options.value:  # rows are counted, so only the labels can tell
-            return len(keys) == len(row.columns) and all(map(_WORDS.fullmatch, keys))
-        if value and any(math.isclose(times * value, above, rel_tol=1e-9) for times in (2, 3)):
-            word = quoted(next(filter(_WORDS.fullmatch, keys)))
-            cure = f"--na {word} leaves out the rows with that label"
-            raise row.error(0, f"this row looks like a total, and rows above it like subtotals; {cure}")
-        return math.isclose(value, above, rel_tol=_ROUNDING)
+            return len(suspect.keys) == len(suspect.row.columns) and all(map(_WORDS.fullmatch, suspect.keys))
+        if suspect.value and any(math.isclose(times * suspect.value, rest) for times in (2, 3)):
+            raise suspect.row.error(
+                0, f"this row looks like a total, and others like subtotals; {suspect.cure}"
+            )
+        return math.isclose(suspect.value, rest, rel_tol=_ROUNDING)
