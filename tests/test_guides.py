@@ -48,19 +48,33 @@ def test_the_event_log_guide_finds_the_twin_airport_and_the_odd_day(follow, tmp_
     assert neighbours.splitlines()[1].startswith("SFO") and odd.splitlines()[1].startswith(days[17])
 
 
-def test_the_recommender_guide_adds_a_user(follow, tmp_path):
-    rng = np.random.default_rng(0)
-    titles = np.array(["Toy Story", "Aladdin", "Pulp Fiction", "Fargo", *(f"Film {n}" for n in range(36))])
-    for_children = np.array([1, 1, -1, -1, *[1, -1] * 18])
-    user, film = np.argwhere(rng.random((60, 40)) < 0.6).T
-    stars = 3 + rng.uniform(-1.5, 1.5, 60)[user] * for_children[film] + 0.2 * rng.normal(size=len(user))
-    month = rng.choice(["2016-08", "2016-09"], len(user))
-    table = pd.DataFrame({"userId": user, "title": titles[film], "month": month, "rating": stars})
+def test_the_recommender_guide_beats_popularity_and_adds_a_user(follow, tmp_path):
+    rng, films = np.random.default_rng(0), np.array([1214, 1, 1200, 588, 541, 364, *range(2, 56)])
+    for_adults = np.arange(len(films)) % 2 == 0
+    user, film = np.argwhere(
+        rng.random((80, 60)) < np.where((np.arange(80) % 2)[:, None] == for_adults, 0.6, 0.03)
+    ).T
+    stars = rng.integers(3, 6, len(user))
+    table = pd.DataFrame({"userId": user, "movieId": films[film], "title": film, "rating": stars})
     table.to_csv(tmp_path / "ratings.csv")
-    fitted, recommended, *_ = follow("recommender.md")
-    assert "held-out error 0.2" in fitted and len(recommended.splitlines()) == 6
-    best = dtn.load("ratings-grown.h5").recommend({"userId": "new"}, "title", top=5)
-    assert {key["title"] for key, _ in best} <= set(titles[for_children > 0])
+    _, _, scored, recommended, *_ = follow("recommender.md")
+    model, popularity = map(float, scored.splitlines()[1].split()[1:])
+    assert model > 1.5 * popularity and len(recommended.splitlines()) == 6
+    best = dtn.load("ratings-grown.h5").recommend({"userId": "new"}, "movieId", top=5)
+    assert {int(key["movieId"]) for key, _ in best} <= set(films[for_adults])
+
+
+def test_the_link_prediction_guide_finds_held_out_facts(follow, tmp_path):
+    rng, names = np.random.default_rng(0), np.array(["antibiotic", *(f"concept{n}" for n in range(23))])
+    head, relation, tail = np.indices((24, 2, 24)).reshape(3, -1)
+    facts = pd.DataFrame({"head": names[head], "relation": np.array(["treats", "causes"])[relation]})
+    facts = facts.assign(tail=names[tail])[(head + relation) % 3 == tail % 3]
+    (tmp_path / "umls").mkdir()
+    for name, part in facts.groupby(rng.choice(["train", "valid", "test"], len(facts), p=[0.8, 0.1, 0.1])):
+        part.to_csv(tmp_path / "umls" / f"{name}.csv", index=False)
+    _, scored, _ = follow("link-prediction.md")
+    model, popularity = map(float, scored.splitlines()[4].split()[1:])
+    assert model > 0.9 and popularity < 0.5
 
 
 def test_the_compression_guide_keeps_its_error_bound(follow, tmp_path):

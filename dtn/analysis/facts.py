@@ -28,6 +28,8 @@ def facts(model: Factorization, rank: Any) -> dict[str, str]:
     }
     if model.objective.offsets:
         found["Model"] += " with the offsets"
+    if model.objective.target:
+        found["Values"] = f"logits of a softmax over {model.objective.target}"
     if run.get("nnz") is not None:
         found["Known entries" if model.objective.missing else "Stored entries"] = f"{run['nnz']:,}"
     if run.get("fit") is not None:

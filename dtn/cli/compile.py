@@ -39,6 +39,7 @@ def command(
     """
     from dtn.fitting.rehearsal import rehearse_fits, rehearse_sharing
 
+    options["target"] = 0 if options["loss"] == "softmax" else None  # any target takes the same kernels
     fits = [Options(rank=each, **options) for each in parse_ranks(rank, "--rank")]
     with launch.world().agreed():
         if launch.world().process == 0:

@@ -34,17 +34,16 @@ def command(
     from dtn.analysis.evaluation import ranked_mode
 
     loaded = load(model, world())
-    ranked_mode(loaded.factorization, mode)  # refuse a bad mode before a long read
+    ranked = ranked_mode(loaded.factorization, mode) is not None  # refuse a bad mode before a long read
     held, earlier = read_like_fit(read, data, loaded.factorization), None
     if seen:
         if len(held.modes) < len(loaded.modes):  # the modes to average over are still wanted here
             read = reading.Reader({name: value for name, value in read.given.items() if name != "modes"})
-        earlier = read_like_fit(read, seen, loaded.factorization)
+        earlier = read_like_fit(read, seen, loaded.factorization, range(len(loaded.modes)) if ranked else ())
     found = loaded.evaluate(held, mode, top, seen=earlier)
     if as_json:
         print_json(found)
         return
-    ranked = "mode" in found
     rows = [
         [name if name in ("mrr", "rmse") else f"{name}@{top}", found[name], baseline]
         for name, baseline in found.baseline.items()

@@ -14,7 +14,18 @@ from dtn.parallel.memory import format_bytes
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.statistics import describe
 
-_SHOWN_OF_RUN = ("method", "fit", "fit_is_exact", "sweeps", "stop", "seed", "processes", "threads")
+_SHOWN_OF_RUN = (
+    "loss",
+    "target",
+    "method",
+    "fit",
+    "fit_is_exact",
+    "sweeps",
+    "stop",
+    "seed",
+    "processes",
+    "threads",
+)
 
 
 def _of_tensor(x: Any, rank: int | None, processes: int) -> dict[str, Any]:

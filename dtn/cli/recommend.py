@@ -38,7 +38,9 @@ def command(
         from dtn.cli.data import read_like_fit
 
         loaded.recommend(key, mode, 1)  # refuse a bad query before a long read
-        tensor = read_like_fit(read, seen, loaded.factorization, modes)
+        # A softmax model is averaged over the query's own labels in the other modes, so it needs them too.
+        wanted = range(len(loaded.modes)) if loaded.factorization.objective.target else modes
+        tensor = read_like_fit(read, seen, loaded.factorization, wanted)
     found = loaded.recommend(key, mode, top, seen=tensor)
     if as_json:
         print_json([{"key": labels, "score": score} for labels, score in found])

@@ -24,6 +24,7 @@ class FittedObjective:
     anchors: Sequence[str] = ()  # modes that were drawn towards their means, and not towards zero
     anchor_ridge: float = 0.0
     search: Sequence[float] | None = None  # where the search for a ridge ended; a refit goes on from there
+    stiffness: float = 1.0  # how many times a softmax's penalty counted the variance in its minor modes
     # For each mode of a softmax model, the strength of the penalty on a new row.
     row_penalties: Mapping[str, float] | None = None
 

@@ -181,7 +181,7 @@ def test_a_mode_that_only_adds_noise_is_held_stiff():
     counts = np.zeros((150, 40, 80))
     for _ in range(2):
         counts[np.arange(150), rng.integers(40, size=150)] += rng.multinomial(12, chances) > 0
-    assert dtn.fit(counts, 6, **SOFTMAX).run.search[1] > 1
+    assert dtn.fit(counts, 6, **SOFTMAX).run.stiffness > 1
 
 
 def test_neighbours_ignore_popularity():
@@ -221,6 +221,22 @@ def test_logits_are_not_compared_with_counts():
     for call in (model.score, model.anomalies, lambda x: dtn.core_consistency(model, x)):
         with pytest.raises(dtn.InputError, match="evaluate"):
             call(np.ones(SHAPE))
+    with pytest.raises(dtn.InputError, match="give loss='softmax' and target='when'"):
+        dtn.fit(np.ones(SHAPE), init=model)
+
+
+def test_entries_with_no_values_cannot_be_completed():
+    x = dtn.read(
+        {"head": list("abca"), "relation": list("rrsr"), "tail": list("bcab")}, modes="head,relation,tail"
+    )
+    for tensor in (x, np.where(x.to_dense(), 1, np.nan)):
+        with pytest.raises(dtn.InputError, match="loss='softmax'"):
+            dtn.fit(tensor, 2, missing=True)
+
+
+def test_ranks_are_compared_by_their_held_out_places():
+    low, high = dtn.ranks(planted()[1], [1, 4], **SOFTMAX)
+    assert high["held_out_error"] < low["held_out_error"] and high["core_consistency"] is None
 
 
 def test_the_command_names_the_target_as_the_data_does(run_dtn, tmp_path):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from dtn.errors import InputError
 from dtn.fitting.objectives.base import Objective
 from dtn.fitting.options import Options
 from dtn.fitting.problems.base import Problem
@@ -23,11 +24,24 @@ from dtn.networks.factorization import Factorization
 from dtn.networks.families import Family
 from dtn.networks.network import Network
 from dtn.sampling.sketch import Sketch
+from dtn.tensors.sparse import SparseTensor
 
 FEW_KNOWN = 0.25  # of the entries, without the empty slices
 MEANS_EXPLAIN = 0.02  # of the known entries' squared norm
 # PITF's terms have two factors, which come back smoothly as the ridge falls. CP has more local minima.
 ATTEMPTS = {"pitf": [STIFF], "cp": [LOOSE, STIFF, LOOSE, LOOSE, LOOSE, LOOSE]}
+
+
+def _require_something_to_complete(known: SparseTensor) -> None:
+    """A list of facts or events has a one at nearly every entry, and a constant model would fit it best."""
+    share = known.group.sum(int((known.values == 1).sum())) / max(1, known.nnz)
+    rows_were_counted = "modes" in known.read_options and "value" not in known.read_options
+    if known.nnz < math.prod(known.shape) and (share == 1 or (rows_were_counted and share > 0.5)):
+        raise InputError(
+            f"{share:.0%} of the known entries are 1, so missing=True would predict 1 everywhere. "
+            "To rank the entries that are absent, fit with loss='softmax' and a target mode "
+            "(--loss softmax --target MODE); if the table has a column of values, name it with --value"
+        )
 
 
 class SquaredOverKnown(Objective):
@@ -40,6 +54,8 @@ class SquaredOverKnown(Objective):
 
     @classmethod
     def source_of(cls, entries: Any, groups: list[list[int]], seed: int | None) -> Source:
+        if seed is not None:  # a fit; a few new slices for `project` may well be all ones
+            _require_something_to_complete(entries)
         return KnownSource(entries, groups, seed)
 
     @classmethod

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from dtn.fitting.parts import State
 
 RATE = 0.45  # the longest step, over a fitted entry's usual size
-NOISE = 0.4  # the start's largest entries, over the same
-LEVEL = 0.7
+NOISE = 0.4  # the start's largest noise, over the same
+LEVEL = 0.7  # the start's mean entry in the other modes, so that each is learnt alone before their products
 TRIAL_SWEEPS = 10  # in a cycle, if each takes one step
 NEW_ROW_SWEEPS = 60
 
@@ -158,8 +158,9 @@ class Softmax(Objective):
         searches = self.data.can_hold_out
         if options.ridge is not None:
             ridge, searches = float(options.ridge), False
-        elif not options.is_fresh and (earlier := options.init.objective).target and earlier.search:
-            (ridge, stiffness), searches = earlier.search, False  # it has seen what would be held out
+        elif not options.is_fresh and (earlier := options.init.objective).target:
+            ridge, stiffness = earlier.ridge, earlier.stiffness
+            searches = False  # the model has already seen whatever would be held out
         trial = math.ceil(TRIAL_SWEEPS / math.sqrt(self.data.steps))
         return Annealing(
             dtype=self.dtype,

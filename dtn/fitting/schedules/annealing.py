@@ -154,7 +154,7 @@ class Annealing(Schedule):
         ridge, stiffness, error = self.best or (self.ridge, self.stiffness, None)
         return {
             "ridge": ridge,
-            "search": [ridge, stiffness],
+            "stiffness": stiffness,
             "held_out_error": error,
             "row_penalties": self.row_penalties,
         }

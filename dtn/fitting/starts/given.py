@@ -49,6 +49,11 @@ def given_model(x: Tensor, source: Source, options: Options) -> tuple[Factorizat
         logging.getLogger("dtn").warning(
             "init was fitted with missing=True, but this fit takes absent entries as zero"
         )
+    if init.objective.target and options.target is None:
+        raise InputError(
+            f"init holds the logits of a softmax; to go on from it, give loss='softmax' and "
+            f"target={init.objective.target!r}"
+        )
     model, wanted = aligned(init, x), structure.asked_network(options, len(x.shape))
     _require_fixed_sizes(init, x, options)
     fixed = {model.network.core_of(x.mode_number(mode)) for mode in options.fixed}
