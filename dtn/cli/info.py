@@ -78,7 +78,7 @@ def _show(facts: dict[str, Any]) -> None:
         facts["weights"] = [f"{weight:.4g}" for weight in facts["weights"][:8]] + ["..."] * (
             facts["rank"] > 8
         )
-    facts |= {name: run[name] for name in _SHOWN_OF_RUN if run and name in run}
+    facts |= {name: run[name] for name in _SHOWN_OF_RUN if run and run.get(name) is not None}
     if memory:
         where = f"for rank {memory['rank']}, on each of {memory['processes']} processes"
         facts["fit memory"] = f"{format_bytes(memory['bytes_per_process'])} {where}"

@@ -5,7 +5,9 @@ months    the same with the month as a third mode, against dtn without it
 tags      Last.fm, against popularity and BPR; put HetRec 2011's user_taggedartists.dat in the data folder
 umls      link prediction, against PyKEEN's ComplEx; and the time to its MRR
 kinships  the same
-words     neighbours of words, against PPMI and SVD
+words     neighbours of words from trigrams, against PPMI and SVD
+pairs     the same from the matrix of words and their neighbours that PPMI gets
+loose     the same from trigrams, with a low ridge in place of the search
 growth    a sweep with a million labels, against one with a tenth of the labels and entries
 
 make_tensors.py builds ratings, umls, kinships, trigrams and wordpairs. The peers' Python needs implicit and
@@ -92,11 +94,11 @@ def graph(name: str, bench: Bench, cores: int) -> None:
     _race(bench, cores, name, "mrr", ours, "PyKEEN", theirs, rank=200)
 
 
-def words(bench: Bench, cores: int) -> None:
-    ours = _seeds(bench, bench.dtn, "ranking_ours.words", cores, rank=50, target=1)
+def _words(case: str, bench: Bench, cores: int, **options) -> None:
+    ours = _seeds(bench, bench.dtn, "ranking_ours.words", cores, rank=50, **options)
     theirs = list(filter(None, [bench.dtn("ranking_rivals.ppmi_svd", cores, data=bench.args.data, rank=50)]))
     for metric in ("wordsim353", "simlex999"):
-        _compare(bench, "words", cores, metric, ours, "PPMI and SVD", theirs)
+        _compare(bench, case, cores, metric, ours, "PPMI and SVD", theirs)
 
 
 def growth(bench: Bench, cores: int) -> None:
@@ -110,8 +112,11 @@ def growth(bench: Bench, cores: int) -> None:
 
 
 def main() -> None:
-    rows = {row.__name__: row for row in (ratings, months, tags, words, growth)}
+    rows = {row.__name__: row for row in (ratings, months, tags, growth)}
     rows |= {name: partial(graph, name) for name in ("umls", "kinships")}
+    rows["words"] = partial(_words, "trigrams")
+    rows["pairs"] = partial(_words, "pairs of words", as_pairs=True)
+    rows["loose"] = partial(_words, "trigrams, ridge 0.003", ridge=0.003)
     parser = options(__doc__, list(rows))
     parser.add_argument("--seeds", type=list_of(int), default=[0, 1, 2])
     args = parser.parse_args()

@@ -101,6 +101,12 @@ def test_pitf_fits_only_the_pairs_that_the_loss_can_see():
     assert not model.factors[0, 1].any()
 
 
+def test_large_counts_at_most_labels_are_hardly_shrunk():
+    logits, train, _ = planted((40, 6, 8), events=10_000)
+    model = dtn.fit(train, 8, **SOFTMAX)
+    assert abs(softmax(model.to_dense(), 2) - softmax(logits, 2)).mean() < 0.01
+
+
 def test_without_a_ridge_the_logits_give_each_fibers_shares():
     counts = np.array([[8.0, 1, 1], [2, 3, 5]])
     model = dtn.fit(counts, 2, loss="softmax", target=1, ridge=0, tol=0, max_sweeps=150)
@@ -205,6 +211,7 @@ def test_neighbours_ignore_popularity():
         (1, {"method": "leverage"}, "cannot be combined with the method"),
         (1, {"init": "svd"}, "starts from popularity"),
         (1, {"model": "ia,ajk->ijk"}, "a core of its own"),
+        (1, {"ridge": 1e40}, "would shrink"),
         (-1, {}, "needs counts"),
         (0, {}, "nothing to fit"),
         (np.nan, {}, "NaN|nan"),

@@ -42,6 +42,7 @@ NOISE = 0.4  # the start's largest noise, over the same
 LEVEL = 0.7  # the start's mean entry in the other modes, so that each is learnt alone before their products
 TRIAL_SWEEPS = 10  # in a cycle, if each takes one step
 NEW_ROW_SWEEPS = 60
+MOST_RIDGE = 100
 
 # A core's rows' weights, and its columns' pulls, centres and longest steps, as `step_rows` takes them.
 Terms = tuple[Array, Array]
@@ -60,6 +61,10 @@ class Softmax(Objective):
         if options.method not in ("auto", "als") or options.error is not None:
             what = "an error bound" if options.error is not None else f"the method {options.method!r}"
             raise InputError(f"loss='softmax' cannot be combined with {what}")
+        if options.ridge is not None and options.ridge > MOST_RIDGE:
+            raise InputError(
+                f"the ridge {options.ridge:g} would shrink a softmax to zero; 0.001 to 1 is usual"
+            )
         if options.is_fresh and options.init not in (None, cls.default_start):
             raise InputError(
                 f"loss='softmax' starts from popularity or from a model, not from {options.init!r}"
@@ -85,6 +90,7 @@ class Softmax(Objective):
     @cached_property
     def target(self) -> int:
         """Among the source's modes."""
+        assert self.options.target is not None
         mode, groups = self.source.x.mode_number(self.options.target), self.source.groups
         if [mode] not in groups:
             raise InputError(f"the target {self.source.x.modes[mode]!r} needs a core of its own")
@@ -152,10 +158,8 @@ class Softmax(Objective):
         return start
 
     def schedule(self, network: Network) -> Schedule:
-        options, sizes, stiffness = self.options, self.source.sizes, 1.0
-        # The noise that the ridge has to outweigh grows with the rows, and falls with the entries.
-        ridge = min(0.2, 0.4 * math.sqrt(sum(sizes) / self.source.entries_stored))
-        searches = self.data.can_hold_out
+        options, stiffness = self.options, 1.0
+        ridge, searches = self.data.likely_ridge, self.data.can_hold_out
         if options.ridge is not None:
             ridge, searches = float(options.ridge), False
         elif not options.is_fresh and (earlier := options.init.objective).target:
@@ -170,7 +174,7 @@ class Softmax(Objective):
             trial_sweeps=trial,
             last_sweeps=2 * trial,
             fills_room=not options.tol,
-            may_stiffen=len(sizes) > 2 and options.is_fresh,
+            may_stiffen=len(self.source.sizes) > 2 and options.is_fresh,
             phase="ladder" if searches else "last",
         )
 
@@ -249,6 +253,7 @@ class Softmax(Objective):
     @classmethod
     def finished(cls, model: Factorization, options: Options, roles: Roles) -> Factorization:
         """The loss cannot see a shift of all of a fiber's logits. Without one, each fiber's mean is zero."""
+        assert options.target is not None
         home = model.network.core_of(model.mode_number(options.target))
         return _centred(model, home, roles)
 

@@ -77,8 +77,22 @@ class Observations:
         return max(1, min(MOST_STEPS, by_fibers, by_entries))
 
     @property
+    def _is_full(self) -> bool:
+        """Whether most labels have an entry in each fiber, which leaves few to rank a held-out one among."""
+        return 2 * self.source.entries_stored > self.fiber_count * self.label_count
+
+    @property
     def can_hold_out(self) -> bool:
-        return HELD_SHARE * self.source.entries_stored >= FEWEST_HELD
+        return HELD_SHARE * self.source.entries_stored >= FEWEST_HELD and not self._is_full
+
+    @property
+    def likely_ridge(self) -> float:
+        """The noise that a ridge has to outweigh grows with the rows, and falls with the evidence.
+
+        In sparse fibers that is mostly which labels occur at all; in full ones it is their counts.
+        """
+        evidence = max(self.source.entries_stored, self.source.x.sum() if self._is_full else 0)
+        return min(0.2, 0.4 * math.sqrt(sum(self.source.sizes) / evidence))
 
     @cached_property
     def split(self) -> tuple[Counts, Counts]:
@@ -105,7 +119,7 @@ class Observations:
         if not self._needs_every_label:
             entries = halo.fetch(fibers.totals(self.target, np.ones(len(fibers.values))))[:, 0]
             held -= (1 - 1 / self.group.size) ** entries
-        return LabelSampler(sizes.clip(1e-6), held, draws or len(sizes), fibers.values.dtype)
+        return LabelSampler(sizes.clip(1e-6), held, draws or len(sizes), fibers.values.dtype.name)
 
     @cached_property
     def sampler(self) -> LabelSampler:

@@ -44,10 +44,13 @@ def time_to(name: str, data: str, seed: int, metric: str, level: float, **option
     return found | {"seconds": [None, math.nan]}
 
 
-def words(data: str, seed: int, target: int, **options) -> dict:
+def words(data: str, seed: int, as_pairs: bool = False, **options) -> dict:
     coords, values, vocabulary = tasks.trigrams(data)
     x = dtn.SparseTensor(coords, values, [len(vocabulary)] * 3)
-    model = dtn.fit(x, loss="softmax", target=target, seed=seed, **options)
+    if as_pairs:
+        counts = np.tile(np.expm1(values), 2)
+        x = dtn.SparseTensor(np.column_stack(tasks.pairs(coords)[::-1]), counts).mapped(np.log1p)
+    model = dtn.fit(x, loss="softmax", target=1, seed=seed, **options)
     return tasks.agreement(data, vocabulary, model.similarity(1).pairs) | {"ridge": model.run.ridge}
 
 

@@ -152,10 +152,9 @@ def pykeen_complex(name: str, data: str, seed: int, rank: int, epochs: int = 100
 def ppmi_svd(data: str, rank: int) -> dict:
     """Each word against its left and right neighbours. The setting is chosen on SimLex-999."""
     coords, logs, words = tasks.trigrams(data)
-    pairs = np.tile(coords[:, 1], 2), np.concatenate([coords[:, 0], coords[:, 2] + len(words)])
     tried = []
     for values, smoothing in product((logs, np.expm1(logs)), (0.75, 1)):
-        counts = sparse.csr_array((np.tile(values, 2), pairs)).tocoo()
+        counts = sparse.csr_array((np.tile(values, 2), tasks.pairs(coords))).tocoo()
         rows, columns = counts.sum(axis=1), counts.sum(axis=0) ** smoothing
         counts.data = np.log(counts.data * columns.sum() / rows[counts.row] / columns[counts.col]).clip(0)
         left, singular, _ = svds(counts.tocsr().astype(np.float32), rank, random_state=0)

@@ -127,6 +127,11 @@ def trigrams(data: str) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     return coords[kept], values[kept], words[common]
 
 
+def pairs(coords: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each trigram's middle word twice, with its left and its right neighbour, which are numbered apart."""
+    return np.tile(coords[:, 1], 2), np.concatenate([coords[:, 0], coords[:, 2] + VOCABULARY])
+
+
 def agreement(data: str, words: pd.Index, similarity: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> dict:
     """Spearman's correlation with people's scores, over the pairs of known words."""
     found = {}
