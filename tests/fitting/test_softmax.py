@@ -158,11 +158,11 @@ def test_a_projected_slice_gets_about_the_row_that_a_fit_gives_it(model, shared_
     train = 7 * planted(events=6)[1]
     dtn.fit(train, 3, model, ridge=0.1, max_sweeps=20, **SOFTMAX).save(shared_path / "m.h5")
     fitted = dtn.load(shared_path / "m.h5")
-    again = fitted.project(np.concatenate([0 * train, train[:4]]), 0).to_dense()
+    again = fitted.project(train[:4], 0).to_dense()
     np.testing.assert_allclose(again[:40], fitted.to_dense(), atol=1e-12)
     assert np.linalg.norm(again[40:] - again[:4]) < 0.15 * np.linalg.norm(again[:4])
     with pytest.raises(dtn.InputError, match="compete with the old ones"):
-        fitted.project(np.concatenate([0 * train, train], 2), 2)
+        fitted.project(train, 2)
 
 
 def test_a_refit_keeps_the_ridge_and_the_fixed_modes_and_takes_new_labels():
