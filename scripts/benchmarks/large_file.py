@@ -98,7 +98,9 @@ def measured(kind: str, args: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--scratch", type=Path, default=Path(), help="a folder with room for the file")
     parser.add_argument("--side", type=int, default=1000, help="1000 gives 8 GB, and 1260 gives 16 GB")
     parser.add_argument("--megabytes", type=int, default=2000, help="the memory allowed")

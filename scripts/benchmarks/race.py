@@ -15,7 +15,11 @@ Peer = tuple[str, str, Result]
 PYTTB_CP: Peer = ("pyttb cp_als", "toolboxes.pyttb_cp", {})
 TENSORLY_SVDS = ("randomized_svd", "truncated_svd")  # Its third forms the larger Gram matrix.
 EXACT_PEERS: dict[str, list[Peer]] = {
-    "cp": [PYTTB_CP, ("TensorLy parafac", "toolboxes.tensorly_cp", {})],
+    "cp": [
+        PYTTB_CP,
+        ("TensorLy parafac", "toolboxes.tensorly_cp", {}),
+        ("TensorLy parafac, line search", "toolboxes.tensorly_cp", {"linesearch": True}),
+    ],
     "tucker": [
         ("pyttb tucker_als", "toolboxes.pyttb_tucker", {}),
         ("TensorLy tucker", "toolboxes.tensorly_tucker", {"svd": "symeig_svd", "init": "random"}),

@@ -2,8 +2,10 @@
 
 sweep      one float64 `als` sweep, against SPLATT
 genten     the same, against pygenten
-fit        time in sweeps to 99% of SPLATT's 30-sweep fit, with dtn's defaults; and a plot
-command    the whole command, from the text file to a saved model of that fit
+single     the same in float32, against SPLATT's single-precision build
+default    `dtn fit` with no option but the rank, against SPLATT's whole 30-sweep command; and a plot
+command    whole commands, from the text file to a saved model with 99% of SPLATT's 30-sweep fit.
+           Each side is given the fewest sweeps that reach it, which are found beforehand
 processes  an `als` sweep on two processes, against one
 memory     peak memory on one process, against SPLATT
 split      data memory of the largest of four processes, against a lone one
@@ -17,16 +19,17 @@ from itertools import product
 from pathlib import Path
 
 import splatt
-from harness import Bench, Result, figure, list_of, options
+from harness import Bench, Result, list_of, options
 
-ROWS = ("sweep", "genten", "fit", "command", "processes", "memory", "split", "gather")
+ROWS = ("sweep", "genten", "single", "default", "command", "processes", "memory", "split", "gather")
 TARGET_SWEEPS, TARGET_SHARE = 30, 0.99
+LOADING = 1.0  # seconds
 
 
 def reach(trace: list[list[float]], target: float) -> tuple[int, float]:
-    """The sweeps and the seconds until a trace first reached a fit; infinite if it never did."""
+    """The sweeps and the seconds until a trace first reached a fit, or else all of them."""
     steps = ((k, seconds) for k, (seconds, fit) in enumerate(trace, 1) if fit >= target)
-    return next(steps, (len(trace), float("inf")))
+    return next(steps, (len(trace), trace[-1][0]))
 
 
 class Case:
@@ -35,27 +38,39 @@ class Case:
     def __init__(self, bench: Bench, path: Path, rank: int, cores: int) -> None:
         self.bench, self.path, self.rank, self.cores = bench, path, rank, cores
         self.name = f"{path.stem}, rank {rank}"
-        self.traces: dict[str, list[list[list[float]]]] = {}
+        self.traces: dict[str, list[list[float]]] = {}
 
     def row(self, what: str, *cells: object, **keywords: str) -> None:
         self.bench.row(f"{what}: {self.name}", self.cores, *cells, **keywords)
 
     def splatt(self) -> Result:
         args = self.bench.args
-        sweeps = TARGET_SWEEPS if {"fit", "command"} & set(args.rows) else args.sweeps
-        return splatt.cpd(self.bench, self.path, self.rank, self.cores, sweeps, "command" in args.rows)
+        whole = bool({"default", "command"} & set(args.rows))
+        return splatt.cpd(
+            self.bench, self.path, self.rank, self.cores, TARGET_SWEEPS if whole else args.sweeps, whole
+        )
 
-    def als(self, cores: int, processes: int = 1, path: Path | None = None) -> Result:
+    def als(self, cores: int, processes: int = 1, path: Path | None = None, **options: str) -> Result:
         job = {"path": path or self.path, "rank": self.rank, "sweeps": self.bench.args.sweeps}
-        return self.bench.dtn("ours.sweep", cores, processes, method="als", **job)
+        return self.bench.dtn("ours.sweep", cores, processes, method="als", **job, **options)
 
-    def defaults(self) -> tuple[float, list[list[list[float]]]]:
-        """The target fit, and dtn's trace towards it for each seed."""
-        if not self.splatt():
-            return 0.0, []
-        target = TARGET_SHARE * self.splatt()["trace"][-1][1]
-        job = {"path": self.path, "rank": self.rank, "target": target, "seeds": self.bench.args.seeds}
-        return target, self.bench.dtn("ours.climb", self.cores, **job).get("traces", [])
+    def fit_command(self, *options: object) -> Result:
+        """The wall time and peak memory of `dtn fit`, the saved model's fit, and the trace of its sweeps."""
+        words = [sys.executable, "-m", "dtn", "fit", self.path, "--rank", self.rank, "--json", *options]
+
+        def run(again: bool = False) -> Result:
+            if not (
+                result := self.bench.command([*words, "-o", self.bench.scratch / "model.h5"], self.cores)
+            ):
+                return {}
+            record = json.loads(result.pop("stdout"))
+            # Only a machine's first run compiles. Loading the kernels, which is a small part of that, counts.
+            if record["seconds"]["compile"] > LOADING and not again:
+                return run(again=True)
+            trace = [(step["seconds"], step["fit"]) for step in record["history"]]
+            return result | {"fit": record["fit"], "trace": trace, "phases": record["seconds"]}
+
+        return self.bench.once([*words[3:], self.cores], run, peer=False)
 
     def sweep(self) -> None:
         self.row("`als` sweep", self.als(self.cores).get("sweep"), "SPLATT", self.splatt().get("sweep"))
@@ -66,32 +81,36 @@ class Case:
         ours = self.als(self.cores).get("sweep")
         self.row("`als` sweep", ours, "pygenten", peer.get("sweep"), peer.get("setting", ""))
 
-    def fit(self) -> None:
-        target, traces = self.defaults()
-        if traces:
-            self.traces = {"SPLATT": [self.splatt()["trace"]], "dtn": traces}
-            times = [reach(trace, target)[1] for trace in traces]
-            median = statistics.median(times)
-            theirs = reach(self.splatt()["trace"], target)[1]
-            notes = f"fit {target:.4f}; by seed: {', '.join(map(figure, times))}"
-            self.row("sweeps to fit", median if median < float("inf") else None, "SPLATT", theirs, notes)
+    def single(self) -> None:
+        peer = splatt.cpd(
+            self.bench, self.path, self.rank, self.cores, self.bench.args.sweeps, build="splatt_single"
+        )
+        ours = self.als(self.cores, dtype="float32").get("sweep")
+        self.row("float32 sweep", ours, "SPLATT, single precision", peer.get("sweep"))
+
+    def default(self) -> None:
+        if (peer := self.splatt()) and (ours := self.fit_command()):
+            self.traces = {"SPLATT": peer["trace"], "dtn": ours["trace"]}
+            notes = (
+                f"fit {ours['fit']:.4f} after {len(ours['trace'])} sweeps; SPLATT {peer['trace'][-1][1]:.4f}"
+            )
+            self.row("default command", ours["wall"], "SPLATT", peer["wall"], notes)
+            self.row("its memory", ours["peak_memory"], "SPLATT", peer["peak_memory"], unit="MB")
 
     def command(self) -> None:
-        target, traces = self.defaults()
-        if not traces:
+        if not (peer := self.splatt()) or not (default := self.fit_command()):
             return
-        peer = self.splatt()
+        target = TARGET_SHARE * peer["trace"][-1][1]
         # SPLATT is not charged for the sweeps that it ran after reaching the target.
         theirs = peer["wall"] - peer["trace"][-1][0] + reach(peer["trace"], target)[1]
-        by_time = sorted(zip(traces, self.bench.args.seeds, strict=True), key=lambda run: run[0][-1])
-        trace, seed = by_time[len(by_time) // 2]
-        words = [sys.executable, "-m", "dtn", "fit", self.path, "--rank", self.rank, "--json"]
-        words += ["--seed", seed, "--max-sweeps", len(trace), "-o", self.bench.scratch / "model.h5"]
-        if ours := self.bench.command(words, self.cores):
-            fit = json.loads(ours["stdout"])["fit"]
-            notes = f"--max-sweeps {len(trace)}: fit {fit:.4f}, target {target:.4f}, in {ours['wall']:.1f} s"
-            self.row("whole command", ours["wall"] if fit >= target else None, "SPLATT", theirs, notes)
-            self.row("its memory", ours["peak_memory"], "SPLATT", peer["peak_memory"], unit="MB")
+        sweeps = reach(default["trace"], target)[0]
+        while (ours := self.fit_command("--max-sweeps", sweeps)) and ours["fit"] < target and sweeps < 100:
+            sweeps += 1 + sweeps // 10
+        if ours:
+            notes = f"--max-sweeps {sweeps}: fit {ours['fit']:.4f}, target {target:.4f}"
+            self.row(
+                "whole command", ours["wall"] if ours["fit"] >= target else None, "SPLATT", theirs, notes
+            )
 
     def processes(self) -> None:
         two, one = self.als(2, processes=2), self.als(1)
@@ -131,10 +150,10 @@ def plot(cases: list[Case], path: Path) -> None:
     picture = Figure(figsize=(4 * columns, 3.2 * lines), layout="constrained")
     for place, case in enumerate(cases, 1):
         axes = picture.add_subplot(lines, columns, place)
-        for colour, (name, traces) in zip(("tab:orange", "tab:blue"), case.traces.items(), strict=True):
-            for k, trace in enumerate(traces):
-                axes.plot(*zip(*trace, strict=True), ".-", color=colour, label=None if k else name)
-        axes.axhline(case.defaults()[0], color="grey", linestyle=":", label="99% of SPLATT's last fit")
+        for colour, (name, trace) in zip(("tab:orange", "tab:blue"), case.traces.items(), strict=True):
+            axes.plot(*zip(*trace, strict=True), ".-", color=colour, label=name)
+        target = TARGET_SHARE * case.traces["SPLATT"][-1][1]
+        axes.axhline(target, color="grey", linestyle=":", label="99% of SPLATT's last fit")
         title = f"{case.name}, {case.cores} core{'s' * (case.cores > 1)}"
         axes.set(title=title, xlabel="seconds in sweeps", ylabel="fit", xscale="log")
         axes.legend(loc="lower right", fontsize="small")
@@ -145,7 +164,7 @@ def main() -> None:
     parser = options(__doc__, ROWS)
     parser.add_argument("--tensors", type=list_of(str), default=["trigrams", "docwords"])
     parser.add_argument("--ranks", type=list_of(int), default=[25])
-    parser.add_argument("--seeds", type=list_of(int), default=[0, 1, 2])
+    parser.add_argument("--splatt-single", type=Path, help="SPLATT's program, built in single precision")
     parser.add_argument("--sweeps", type=int, default=4, help="for the time of one sweep")
     args = parser.parse_args()
     bench = Bench("sparse", args)

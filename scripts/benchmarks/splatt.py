@@ -8,11 +8,13 @@ from pathlib import Path
 from harness import Bench, Result
 
 
-def cpd(bench: Bench, path: Path, rank: int, cores: int, sweeps: int, write: bool = False) -> Result:
+def cpd(
+    bench: Bench, path: Path, rank: int, cores: int, sweeps: int, write: bool = False, build: str = "splatt"
+) -> Result:
     """Seconds for a sweep, the trace of (seconds in sweeps, fit), wall time and peak memory."""
 
     def run() -> Result:
-        words = [bench.args.splatt.resolve(), "cpd", path, "--rank", rank, "--threads", cores]
+        words = [getattr(bench.args, build).resolve(), "cpd", path, "--rank", rank, "--threads", cores]
         words += ["--iters", sweeps, "--tol", 0, "--seed", 1, "--csf", "all"]
         words += ["--stem", bench.scratch / "splatt"] if write else ["--nowrite"]
         result = bench.command(words, cores)
@@ -31,6 +33,6 @@ def cpd(bench: Bench, path: Path, rank: int, cores: int, sweeps: int, write: boo
             "versions": {"splatt": re.findall(r"splatt v(\S+)", text)[0]},
         }
 
-    if not bench.given("splatt"):
+    if not bench.given(build):
         return {}
-    return bench.once(["splatt", path, rank, cores, sweeps, write], run, peer=True)
+    return bench.once([build, path, rank, cores, sweeps, write], run, peer=True)

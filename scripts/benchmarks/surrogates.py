@@ -40,7 +40,11 @@ class Case:
 
     def result(self, cores: list, values: int, seconds: float) -> dict:
         missed = dtn.TensorTrain(cores).predict(self.points) - self.truth
-        return {"values": values, "error": np.linalg.norm(missed) / np.linalg.norm(self.truth), "seconds": seconds}
+        return {
+            "values": values,
+            "error": np.linalg.norm(missed) / np.linalg.norm(self.truth),
+            "seconds": seconds,
+        }
 
     def ours(self, **options) -> dict:
         began = time.process_time()
@@ -118,7 +122,9 @@ def plot(path: Path) -> None:
         else:
             ours = [case.ours(error=error) for error in np.geomspace(1e-1, 1e-7, 7)]
         ranks = (2, 3, 4, 6, 8, 11, 15, 20, 27, 35)[: 7 if noise else None]
-        peers = sorted((case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2, 4)), key=lambda p: p["values"])
+        peers = sorted(
+            (case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2, 4)), key=lambda p: p["values"]
+        )
         best = [p for k, p in enumerate(peers) if p["error"] <= min(q["error"] for q in peers[: k + 1])]
         best += [best[-1] | {"values": peers[-1]["values"]}]
         for label, results in (("dtn", ours), ("teneva, best setting within the values", best)):
@@ -133,7 +139,9 @@ ROWS = {"error": to_error, "rank": at_rank, "noise": under_noise}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("rows", nargs="+", choices=[*ROWS, "plot"])
     parser.add_argument("--functions", type=lambda text: text.split(","), default=list(CASES))
     parser.add_argument("--settings", type=Path, help="keeps teneva's best settings, to spare the search")

@@ -71,9 +71,8 @@ def recovery(args: argparse.Namespace) -> None:
 
 def cancelling(args: argparse.Namespace) -> None:
     choices = [modes for count in (3, 4) for modes in itertools.combinations(COLUMNS, count)]
-    print(
-        "| columns | rank | ‖weights‖ / ‖model‖ | without the penalty | fit over that one's |\n|---|--:|--:|--:|--:|"
-    )
+    print("| columns | rank | ‖weights‖ / ‖model‖ | with no penalty | fit over that |")
+    print("|---|--:|--:|--:|--:|")
     for number in np.random.default_rng(0).permutation(len(choices))[: args.trials]:
         modes, rank = list(choices[number]), (5, 10, 25)[number % 3]
         x = dtn.read(args.data / "flights.csv", modes=modes, na=["NA"])

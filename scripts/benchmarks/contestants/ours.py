@@ -39,37 +39,16 @@ def sweep(path: str, rank: int, sweeps: int, **options: Any) -> Result | None:
     return None if MPI.COMM_WORLD.rank else result | {"history": run.history}
 
 
-def climb(path: str, rank: int, target: float, seeds: list[int]) -> Result:
-    """For each seed, (seconds in sweeps, fit) after each sweep of a default fit, up to the target.
-
-    Far from the target the fit is the run's own, which may be an estimate. Near it, the model is scored.
-    """
-    x = dtn.read(path)
-    for method in ("auto", "leverage"):
-        warm_up(len(x.shape), rank, method=method)
-    traces: list[list[tuple[float, float]]] = []
-
-    def record(step: Any) -> bool:
-        traces[-1].append((step.seconds, step.fit if step.fit < 0.985 * target else step.model().score(x)))
-        return traces[-1][-1][1] >= target
-
-    phases = []
-    for seed in seeds:
-        traces.append([])
-        phases.append(dtn.fit(x, rank, seed=seed, callback=record).run.seconds)
-    return {"traces": traces, "phases": phases}
-
-
-def quality(path: str, rank: int, seeds: list[int], modes: list[str] | None = None) -> Result:
-    """Median fits of the defaults and of 50 plain sweeps, and the most rows that either leaves zero."""
+def quality(path: str, rank: int, seeds: list[int], sweeps: int, modes: list[str] | None = None) -> Result:
+    """Median fits of `auto` and of `als` within as many sweeps, and the most rows that either leaves zero."""
     x, result = dtn.read(path, modes=modes), {}
-    for name, options in (("auto", {}), ("als", {"method": "als", "max_sweeps": 50, "tol": 0})):
+    for method in ("auto", "als"):
         fits, zeros = [], []
         for seed in seeds:
-            model = dtn.fit(x, rank, seed=seed, **options)
+            model = dtn.fit(x, rank, seed=seed, method=method, max_sweeps=sweeps)
             fits.append(model.run.fit)
             zeros.append(sum(int((~factor.any(axis=1)).sum()) for factor in model.cores))
-        result[name] = {"fit": statistics.median(fits), "zero_rows": max(zeros)}
+        result[method] = {"fit": statistics.median(fits), "zero_rows": max(zeros)}
     return result
 
 

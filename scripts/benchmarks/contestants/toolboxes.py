@@ -45,9 +45,16 @@ def tensorly_fitter(solve: Any, to_array: Any, array: np.ndarray, rank: Any, **o
     )
 
 
-def tensorly_cp(problem: Problem, samples: int | None = None) -> Fit:
+def tensorly_cp(problem: Problem, samples: int | None = None, linesearch: bool = False) -> Fit:
     array = inputs.as_array(problem)
     solve = partial(decomposition.parafac, init="random")
+    if linesearch:  # it compares errors, which TensorLy computes only for a tolerance or on request
+
+        def solve(*arguments: Any, **options: Any) -> Any:
+            return decomposition.parafac(
+                *arguments, init="random", linesearch=True, return_errors=True, **options
+            )[0]
+
     if samples:
         solve = partial(decomposition.randomised_parafac, n_samples=samples, max_stagnation=0)
     if "hidden" in problem:
