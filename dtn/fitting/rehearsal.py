@@ -17,6 +17,7 @@ from dtn.fitting.options import Options
 from dtn.kernels import draws, sizes
 from dtn.kernels.moves import move_rows
 from dtn.layouts import placement
+from dtn.layouts.copies import sorted_copies
 from dtn.layouts.numbering import Numbering, distinct
 from dtn.parallel.launch import local
 from dtn.tensors.sparse import SparseTensor
@@ -68,6 +69,10 @@ def rehearse_sharing(order: int) -> None:
             numbering.find(x.columns[0].astype(kind))
         for kind in ("uint16", "uint32"):
             numbering.ids(x.columns[0], kind)
+    owned_first = [Numbering(np.roll(positions, 1)) for positions in touched]
+    for most in (1, 1 << 16):  # with ids and values in full, and in 16 bits
+        with sizes.pretending(HUGE, most_in_16_bits=most):
+            next(sorted_copies(list(x.columns), x.values, owned_first, x.nnz))
     for source, target in product((np.float32, np.float64), repeat=2):
         move_rows(np.zeros((2, 2), source), None, np.zeros((2, 2), target), None)
     ids, counts = np.zeros(0, np.uint32), np.zeros(0, np.int64)
