@@ -1,4 +1,4 @@
-"""Every command and program in docs/guides, on small data with the same columns."""
+"""Every command and program in docs/guides, on the real flights or on small data with the same columns."""
 
 import re
 import shlex
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from real_flights import HOLIDAYS, flights
 
 import dtn
 
@@ -33,19 +34,29 @@ def follow(run_dtn, tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_the_event_log_guide_finds_the_twin_airport_and_the_odd_day(follow, tmp_path):
-    rng, airports = np.random.default_rng(0), np.array(["LAX", "SFO", *(f"A{n}" for n in range(18))])
-    routes, days = rng.random((20, 14)) ** 6, pd.date_range("2013-01-01", periods=40).strftime("%Y-%m-%d")
-    routes[1] = routes[0]
-    counts = rng.poisson(np.repeat(40 * routes[:, :, None], 40, 2))
-    counts[:, :, 17] *= rng.random((20, 14)) < 0.3
-    dest, carrier, day = np.repeat(np.argwhere(counts), counts[counts > 0], 0).T
-    pd.DataFrame({"carrier": carrier, "dest": airports[dest], "date": days[day]}).to_csv(
-        tmp_path / "flights.csv"
-    )
-    ranks, _, _, neighbours, odd = follow("event-log.md")
-    assert len(ranks.splitlines()) == 4 and (tmp_path / "flights.html").exists()
-    assert neighbours.splitlines()[1].startswith("SFO") and odd.splitlines()[1].startswith(days[17])
+def column(printed, number=0):
+    """One column of a table that a command printed."""
+    return [line.split()[number] for line in printed.splitlines()[1:]]
+
+
+def test_the_event_log_guide_shows_what_the_real_flights_give(follow, tmp_path):
+    flights()[["carrier", "dest", "date"]].to_csv(tmp_path / "flights.csv", index=False)
+    page = (GUIDES / "event-log.md").read_text("utf-8")
+    ranks, _, _, by_model, by_data, by_pandas, odd_days, by_totals = follow("event-log.md")
+    errors = dict(zip(column(ranks), map(float, column(ranks, 2)), strict=True))
+    assert f"--rank {min(errors, key=errors.get)} " in page and (tmp_path / "days.html").exists()
+    assert column(by_model) == ["PSP", "SFO", "LAS"] and float(column(by_model, 2)[0]) < 0.01
+    assert column(by_data) == by_pandas.split() == ["SFO", "SAN", "LAS"]
+    ours, theirs = zip(*re.findall(r"\| (2013-\S+),.*\| (2013-\S+),", page), strict=True)
+    assert column(odd_days) == list(ours) and set(by_totals.split()) == set(theirs)
+    assert set(ours) <= HOLIDAYS and len(set(theirs) & HOLIDAYS) == 3
+
+
+def test_the_event_log_guide_s_diverted_flights_come_third():
+    table = flights()
+    diverted = table.assign(dest=table.dest.mask((table.date == "2013-06-12") & (table.dest == "ORD"), "MDW"))
+    x = dtn.read(diverted, modes=["carrier", "dest", "date:1d"])
+    assert dtn.fit(x, 10, loss="poisson", starts=3).anomalies(x, "date")[2].key == {"date": "2013-06-12"}
 
 
 def test_the_recommender_guide_beats_popularity_and_adds_a_user(follow, tmp_path):

@@ -48,11 +48,11 @@ strong {{ color: {plots.ORANGE} }}
 .spread div {{ display: flex; align-items: flex-end; gap: 1px; height: 38px;
                border-bottom: 1px solid #d9dee6 }}
 .spread span {{ flex: 1; background: {plots.BLUE} }}
-.top {{ width: 100%; font-size: 12.5px; line-height: 1.3 }}
-.top td {{ padding: 0 6px 0 0 }}
-.top td:nth-child(2) {{ width: 30% }}
-.top td:last-child {{ width: 48px; white-space: nowrap; text-align: right;
-                      font-variant-numeric: tabular-nums }}
+.top {{ display: grid; grid-template-columns: fit-content(60%) 1fr auto; align-items: center;
+        font-size: 12.5px; line-height: 1.3 }}
+.top tbody, .top tr {{ display: contents }}
+.top td {{ padding: 0 8px 0 0; min-width: 36px }}
+.top td:last-child {{ white-space: nowrap; text-align: right; font-variant-numeric: tabular-nums }}
 .top div {{ height: 9px; background: {plots.BLUE} }}
 .top .negative {{ background: {plots.ORANGE} }}
 """

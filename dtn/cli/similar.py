@@ -94,7 +94,7 @@ def command(
     rows = [[*row.key.values(), row.score] for row in found]
     if found and found[0].explained is not None:
         header.append("explained")
-        rows = [[*cells, round(row.explained, 3)] for cells, row in zip(rows, found, strict=True)]
+        rows = [[*cells, round(row.explained, 3) or 0.0] for cells, row in zip(rows, found, strict=True)]
     print_table(header, rows)
 
 

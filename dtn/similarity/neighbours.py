@@ -23,7 +23,7 @@ def _warn_if_unexplained(similarity: Similarity, positions: Mapping[int, int]) -
                 logging.getLogger("dtn").warning(
                     f"the model explains only {max(shares[0], 0):.1%} of {model.modes[mode]}={label!r}, so "
                     "these neighbours may not resemble it in the data; pass the data (--data) to rank them "
-                    "by it, or fit with a higher rank or with `normalize`"
+                    f"by it, or refit with a higher rank or with --normalize {model.modes[mode]}"
                 )
 
 

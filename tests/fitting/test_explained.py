@@ -39,7 +39,9 @@ def test_the_shares_equal_brute_force(kind, dense, monkeypatch):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("options", [{"loss": "poisson"}, {"missing": True}, {"method": "leverage"}])
+@pytest.mark.parametrize(
+    "options", [{"loss": "poisson"}, {"missing": True}, {"method": "leverage"}, {"normalize": 0}]
+)
 def test_other_objectives_and_sampled_sweeps(options):
     array = np.where(counts() > 0, counts(), np.nan) if "missing" in options else counts()
     check(dtn.fit(sparse(counts()), 2, max_sweeps=2, **options), array)
