@@ -4,6 +4,7 @@ A hash of a fiber's labels decides its process and its place in the order. So an
 sample, and a given share of the hashes holds the same fibers on any number of processes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,11 +68,25 @@ class Fibers:
         halos = self.halos | {self.target: Halo(old.group, labels, owned)}
         return replace(self, ids=self.ids | {self.target: ids}, halos=halos)
 
-    def share(self, number: int, count: int) -> range:
+    def share(self, number: int, count: int) -> "Fibers":
         """The fibers in one of `count` equal shares of the hashes."""
-        bounds = np.array([(part << 64) // count for part in (number, (number + 1) % count)], np.uint64)
-        first, last = np.searchsorted(self.names, bounds)
-        return range(first, last if number + 1 < count else len(self))
+        bounds = np.array([(part << 64) // count for part in range(1, count)], np.uint64)
+        first, last = [0, *np.searchsorted(self.names, bounds), len(self)][number : number + 2]
+        starts, fibers = self.starts[first : last + 1], slice(first, last)
+        entries = slice(starts[0], starts[-1])
+        ids = {mode: ids[entries if mode == self.target else fibers] for mode, ids in self.ids.items()}
+        return Fibers(
+            self.target, self.names[fibers], starts - starts[0], ids, self.values[entries], self.halos
+        )
+
+    def narrowed(self, modes: Iterable[int]) -> "Fibers":
+        """The same fibers, with halos in these modes that exchange only the rows which they use."""
+        ids, halos = dict(self.ids), dict(self.halos)
+        for mode in modes:
+            used, places = np.unique(ids[mode], return_inverse=True)
+            ids[mode], old = places.astype(np.uint32), halos[mode]
+            halos[mode] = Halo(old.group, old.touched[used], old.owned)
+        return replace(self, ids=ids, halos=halos)
 
     def entry_names(self) -> Array:
         """A hash of each entry's coordinates."""

@@ -91,6 +91,10 @@ class Halo:
         )
         return self._move(partial, out, width, to_owners=True)
 
+    def release(self) -> None:
+        """Let go of the last partial sums, if no fetch is coming soon."""
+        self._room = None
+
 
 def _send(group: Group, rows: Array, out: Array, width: int, source: _End, target: _End, add: bool) -> None:
     buffer = np.empty((len(source.rows), width), rows.dtype)

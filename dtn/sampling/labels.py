@@ -16,17 +16,17 @@ def _chances(sizes: Array, count: int) -> Array:
 
 
 class LabelSampler:
-    """Draws `count` distinct labels of those that a process holds, or all of them if there are no more.
+    """Draws `count` distinct labels of those at hand, or all of them if there are no more.
 
-    A drawn label's weight is one over its chance, so weighted sums are unbiased. `held` is the chance that
-    the process holds a label at all.
+    A drawn label's weight is one over its chance, so weighted sums are unbiased. `at_hand` is the chance
+    that a label is among those to draw from at all.
     """
 
-    def __init__(self, totals: Array, held: Array, count: int, dtype: str) -> None:
+    def __init__(self, totals: Array, at_hand: Array, count: int, dtype: str) -> None:
         self.count, self.takes_all = min(count, len(totals)), count >= len(totals)
-        chances = np.ones(len(totals)) if self.takes_all else _chances(totals**FLATTENING / held, count)
+        chances = np.ones(len(totals)) if self.takes_all else _chances(totals**FLATTENING / at_hand, count)
         self.begins = np.cumulative_sum(chances, include_initial=True)[:-1]
-        self.log_weights = -np.log(chances * held).astype(dtype)
+        self.log_weights = -np.log(chances * at_hand).astype(dtype)
 
     def offsets(self, batches: int, rng: np.random.Generator) -> Array:
         """Evenly spread, so that over many batches even a rare label gets about its share of the draws."""

@@ -31,7 +31,7 @@ def whole_pass(model, counts, target, draws=None, seed=0):
     size, fibers = counts.shape[target], Fibers.of(source, target, 0, "float64")
     fibers = fibers.with_labels(np.arange(size), working.cores[working.network.core_of(target)].positions)
     sampler = LabelSampler(1.0 + np.arange(size), np.ones(size), draws or size, "float64")
-    return Pass(working, fibers, sampler, range(len(fibers)), [seed])
+    return Pass(working, fibers, sampler, [seed])
 
 
 @pytest.mark.mpi
@@ -128,11 +128,24 @@ def test_exact_fits_do_not_depend_on_the_processes_or_the_threads(group):
 @pytest.mark.mpi
 def test_a_sampled_fit_ranks_as_well_as_an_exact_one(group):
     _, train, test = planted((40, 6, 150))
-    options = SOFTMAX | {"ridge": 0.05, "max_sweeps": 16}
-    exact, sampled = (dtn.fit(train, 6, samples=samples, **options) for samples in (None, 24))
+    options = SOFTMAX | {"ridge": 0.05}
+    exact, sampled = (dtn.fit(train, 6, samples=samples, **options) for samples in (None, 40))
     assert (exact.run.fit_is_exact, sampled.run.fit_is_exact) == (True, False)
     assert sampled.evaluate(test).ndcg > 0.93 * exact.evaluate(test).ndcg
     assert sampled.run.fit == pytest.approx(exact.run.fit, abs=0.05)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("samples", [None, 20])
+def test_a_sweep_of_several_steps_reports_the_fit_of_its_model(samples):
+    train = planted((50, 50, 40), events=2)[1]
+    model = dtn.fit(train, 4, samples=samples, ridge=0.05, max_sweeps=3, **SOFTMAX)
+    shares = np.log(np.where(train, train / 2, 1))
+    lacking, most = (
+        (train * (shares - logs)).sum() for logs in (log_softmax(model.to_dense(), 2), -np.log(40))
+    )
+    assert model.run.fit == pytest.approx(1 - lacking / most, abs=0.01 if samples else 1e-5)
+    assert model.run.fit > 0.05
 
 
 def test_a_long_target_costs_what_its_entries_cost():

@@ -19,7 +19,7 @@ from dtn.fitting.roles import Roles
 from dtn.fitting.schedules.annealing import Annealing, Descended, Descent
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.softmax import penalties
-from dtn.fitting.softmax.observations import NewObservations, Observations
+from dtn.fitting.softmax.observations import Counts, NewObservations, Observations
 from dtn.fitting.softmax.passes import Pass
 from dtn.fitting.stage import Penalty, Progress, Stage
 from dtn.kernels.adam import step_rows
@@ -195,11 +195,11 @@ class Softmax(Objective):
             terms[core] = weights, np.array([pulls, centres, rates])
         return terms
 
-    def _step(self, state: "State", stage: Descent, fibers: Fibers, share: int) -> float:
+    def _step(self, state: "State", stage: Descent, counts: Counts, share: int) -> float:
         """One step for one share of the fibers. Returns this process's part of their loss before it."""
         model, steps = state.model, self.data.steps
         number = len(state.history) * steps + share + 1
-        work = Pass(model, fibers, self.data.sampler, fibers.share(share, steps), [self.seed, number])
+        work = Pass(model, *counts.shares[share], [self.seed, number])
         loss, slopes = work.slopes(self.roles.free)
         # With more steps, each has less of the penalty, and is shorter since its slopes are noisier.
         factors = np.array([[1 / steps], [1], [stage.rate(share / steps) / steps**0.35]])
@@ -215,14 +215,13 @@ class Softmax(Objective):
         model, data = state.model, self.data
         if not state.moments:
             state.moments = [replace(model, cores=list(map(_zeros_like, model.cores))) for _ in range(2)]
-        counts = data.split[0] if stage.holds_out else data.all
-        loss = sum(self._step(state, stage, counts.fibers, share) for share in range(data.steps))
-        self.source.work += len(counts.fibers.values)
+        counts = data.kept if stage.holds_out else data.all
+        loss = sum(self._step(state, stage, counts, share) for share in range(data.steps))
+        self.source.work += len(data.fibers.values)
         progress = Descended(data.fit(model.group.sum(loss), counts))
         if stage.holds_out and stage.age + 1 == stage.length:
-            held = data.split[1]
-            work = Pass(model, held.fibers, data.fine_sampler, range(len(held.fibers)), [self.seed])
-            progress = replace(progress, held_out_error=math.exp(work.log_ranks() / (held.events or 1)))
+            log_ranks = Pass(model, *data.held_out.shares[0], [self.seed]).log_ranks()
+            progress = replace(progress, held_out_error=math.exp(log_ranks / (data.held_out.events or 1)))
         if stage.age in (0, stage.length - 1):
             progress = replace(progress, row_penalties=self._row_penalties(model, stage))
         return progress
@@ -246,8 +245,11 @@ class Softmax(Objective):
 
     def measure(self, model: Factorization, stage: Stage, last: Any = None) -> Progress:
         data, cores = self.data, [core.astype(self.dtype) for core in model.cores]
-        fibers = data.all.fibers
-        loss = Pass(replace(model, cores=cores), fibers, data.sampler, range(len(fibers)), [self.seed]).loss()
+        loss = 0.0
+        for number, share in enumerate(data.all.shares):
+            # A core keeps the rows that were fetched for it, so each share gets cores of its own.
+            fresh = replace(model, cores=[_like(core, core.padded) for core in cores])
+            loss += Pass(fresh, *share, [self.seed, number]).loss()
         return Progress(data.fit(loss, data.all), fit_is_exact=data.draws is None)
 
     @classmethod

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,32 +12,43 @@ from dtn.layouts import SparseSource
 from dtn.layouts.fibers import Fibers
 from dtn.layouts.known import HELD_SHARE
 from dtn.networks.core import Core
+from dtn.parallel.group import Group
 from dtn.sampling.labels import LabelSampler
 
 DRAWS_PER_ENTRY, FEWEST_DRAWS = 16, 96  # labels drawn for a fiber
 FINE_DRAWS = 1024  # for the ranks of held-out entries, and for new rows
 FEW_LOGITS = 1 << 20  # so many in a sweep are not worth sampling
 MOST_STEPS = 32  # in a sweep
+FEWEST_FIBERS = 256  # of one process in a sampled step
 FEWEST_HELD, MOST_HELD = 50, 1 << 13
+
+
+class Share(NamedTuple):
+    """The fibers of one step, and the sampler of the labels that they are compared with."""
+
+    fibers: Fibers
+    sampler: LabelSampler
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Fibers, with the sum of their values, and the loss of a model that gave each fiber's own shares."""
+    """Shares of fibers, with the sum of their values, and the loss of a model that matched them exactly."""
 
-    fibers: Fibers
+    shares: list[Share]
     events: float
     least_loss: float
 
     @classmethod
-    def of(cls, fibers: Fibers) -> "Counts":
+    def of(cls, shares: list[Share], group: Group) -> "Counts":
         def weighted_logs(values: Array) -> float:
             values = values[values > 0].astype(float)
             return float(values @ np.log(values))
 
-        totals, group = fibers.by_fiber(fibers.values), fibers.halos[fibers.target].group
-        mine = np.array([totals.sum(), weighted_logs(totals) - weighted_logs(fibers.values)])
-        return cls(fibers, *group.sum(mine).tolist())
+        sums = np.zeros(2)
+        for fibers, _ in shares:
+            totals = fibers.by_fiber(fibers.values)
+            sums += totals.sum(), weighted_logs(totals) - weighted_logs(fibers.values)
+        return cls(shares, *group.sum(sums).tolist())
 
 
 class Observations:
@@ -52,7 +64,7 @@ class Observations:
         self.draws = int(draws) if draws < self.label_count else None
         if self._needs_every_label:
             fibers = fibers.with_labels(np.sort(self.group.concatenate(self._labels)), self._labels)
-        self.all = Counts.of(fibers)
+        self.fibers = fibers
 
     @property
     def _labels(self) -> Array:
@@ -74,7 +86,9 @@ class Observations:
         sizes = self.source.sizes
         by_fibers = self.fiber_count // (2 * (sum(sizes) - sizes[self.target]))
         by_entries = self.source.entries_stored // (4 * self.label_count)
-        return max(1, min(MOST_STEPS, by_fibers, by_entries))
+        # Labels are drawn from those of a process's own share, so that must not be small.
+        by_processes = self.fiber_count // (FEWEST_FIBERS * self.group.size) if self.draws else MOST_STEPS
+        return max(1, min(MOST_STEPS, by_fibers, by_entries, by_processes))
 
     @property
     def _is_full(self) -> bool:
@@ -95,39 +109,55 @@ class Observations:
         return min(0.2, 0.4 * math.sqrt(sum(self.source.sizes) / evidence))
 
     @cached_property
-    def split(self) -> tuple[Counts, Counts]:
-        """The entries to fit while the search lasts, and the held-out ones. Each has the others as zeros."""
-        fibers, share = self.all.fibers, min(HELD_SHARE, MOST_HELD / self.source.entries_stored)
-        held = fibers.entry_names() < np.uint64(share * 2.0**64)
-        kept, left_out = (replace(fibers, values=fibers.values * mask) for mask in (~held, held))
-        return Counts.of(kept), Counts.of(left_out.without_empty())
+    def all(self) -> Counts:
+        shares = [self.fibers.share(number, self.steps) for number in range(self.steps)]
+        if self.group.size > 1 and self.steps > 1:  # a step then exchanges only its own rows
+            modes = [mode for mode in self.fibers.ids if mode != self.target or not self._needs_every_label]
+            shares = [fibers.narrowed(modes) for fibers in shares]
+            if self.target in modes:
+                parts = self.group.size * self.steps
+                return Counts.of([Share(f, self._sampler(f, self.draws, parts)) for f in shares], self.group)
+        sampler = self._sampler(self.fibers, self.draws, self.group.size)
+        return Counts.of([Share(fibers, sampler) for fibers in shares], self.group)
+
+    def _only(self, fibers: Fibers, held: bool) -> Fibers:
+        """The fibers with zeros in place of the values that are held out, or of all the others."""
+        share = min(HELD_SHARE, MOST_HELD / self.source.entries_stored)
+        is_held = fibers.entry_names() < np.uint64(share * 2.0**64)
+        return replace(fibers, values=fibers.values * (is_held == held))
+
+    @cached_property
+    def kept(self) -> Counts:
+        """What is fitted while the search lasts."""
+        shares = [Share(self._only(fibers, held=False), sampler) for fibers, sampler in self.all.shares]
+        return Counts.of(shares, self.group)
+
+    @cached_property
+    def held_out(self) -> Counts:
+        sampler = self._sampler(self.fibers, self.draws and max(self.draws, FINE_DRAWS), self.group.size)
+        return Counts.of([Share(self._only(self.fibers, held=True).without_empty(), sampler)], self.group)
 
     @cached_property
     def totals(self) -> list[Core]:
         """For each mode, a column with the sum of the values at each owned position."""
-        fibers = self.all.fibers
-        return [fibers.totals(mode, fibers.values) for mode in range(len(self.source.sizes))]
+        return [self.fibers.totals(mode, self.fibers.values) for mode in range(len(self.source.sizes))]
 
+    @cached_property
+    def _label_entries(self) -> Core:
+        return self.fibers.totals(self.target, np.ones(len(self.fibers.values)))
+
+    @property
     def _label_sizes(self) -> Core:
         """The larger a label's size, the more often it is drawn."""
         return self.totals[self.target]
 
-    def _sampler(self, draws: int | None) -> LabelSampler:
-        fibers = self.all.fibers
+    def _sampler(self, fibers: Fibers, draws: int | None, parts: int) -> LabelSampler:
+        """For the labels at hand in these fibers, which are one of so many random parts of them all."""
         halo = fibers.halos[self.target]
-        sizes, held = halo.fetch(self._label_sizes())[:, 0], np.ones(len(halo.touched))
+        sizes, at_hand = halo.fetch(self._label_sizes)[:, 0], np.ones(len(halo.touched))
         if not self._needs_every_label:
-            entries = halo.fetch(fibers.totals(self.target, np.ones(len(fibers.values))))[:, 0]
-            held -= (1 - 1 / self.group.size) ** entries
-        return LabelSampler(sizes.clip(1e-6), held, draws or len(sizes), fibers.values.dtype.name)
-
-    @cached_property
-    def sampler(self) -> LabelSampler:
-        return self._sampler(self.draws)
-
-    @cached_property
-    def fine_sampler(self) -> LabelSampler:
-        return self._sampler(self.draws and max(self.draws, FINE_DRAWS))
+            at_hand -= (1 - 1 / parts) ** halo.fetch(self._label_entries)[:, 0]
+        return LabelSampler(sizes.clip(1e-6), at_hand, draws or len(sizes), fibers.values.dtype.name)
 
     def fit(self, loss: float, counts: Counts) -> float:
         """How far a loss has come on the way from equal scores to the least possible."""
@@ -155,6 +185,7 @@ class NewObservations(Observations):
     def _usual_draws(self) -> float:
         return max(FINE_DRAWS, FEW_LOGITS / self.fiber_count, super()._usual_draws())
 
+    @property
     def _label_sizes(self) -> Core:
         """The fit's counts are gone, but common labels have long rows."""
         squares = np.square(self.core.matrix, dtype=float).sum(axis=1, keepdims=True)

@@ -54,9 +54,7 @@ class Logits:
 class Pass:
     """One model over some of this process's fibers."""
 
-    def __init__(
-        self, model: Factorization, fibers: Fibers, sampler: LabelSampler, among: range, seed: list[int]
-    ) -> None:
+    def __init__(self, model: Factorization, fibers: Fibers, sampler: LabelSampler, seed: list[int]) -> None:
         self.model, self.fibers, self.sampler, network = model, fibers, sampler, model.network
         self.home = network.core_of(fibers.target)
         self.rows = {
@@ -68,13 +66,13 @@ class Pass:
         most = min(PIECE_NUMBERS // numbers, Design.of(model, self.home).batch)
         batches = max(1, most // BATCH_FIBERS)
         rng = np.random.default_rng([*seed, model.group.process])
-        offsets = sampler.offsets(-(-len(among) // BATCH_FIBERS), rng)
+        offsets = sampler.offsets(-(-len(fibers) // BATCH_FIBERS), rng)
         self.pieces = [
             Piece(
-                slice(first, min(first + batches * BATCH_FIBERS, among.stop)),
+                slice(first, min(first + batches * BATCH_FIBERS, len(fibers))),
                 np.array([0.5]) if sampler.takes_all else offsets[number * batches :][:batches],
             )
-            for number, first in enumerate(among[:: batches * BATCH_FIBERS])
+            for number, first in enumerate(range(0, len(fibers), batches * BATCH_FIBERS))
         ]
 
     def _slices(self, core: int, fibers: slice) -> Operand:
@@ -181,4 +179,6 @@ class Pass:
                 if modes
                 else model.group.sum(sums[core])
             )
+        for halo in self.fibers.halos.values():
+            halo.release()
         return loss, sums
