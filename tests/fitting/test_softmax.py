@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 from small_models import KINDS, SHAPE, small_model, sparse, spread
 
 import dtn
+from dtn.fitting.schedules.annealing import Annealing, Descended
 from dtn.fitting.scoring import as_fitted
 from dtn.fitting.softmax.passes import Pass
 from dtn.layouts.fibers import Fibers, FiberSource
@@ -146,6 +147,18 @@ def test_a_sweep_of_several_steps_reports_the_fit_of_its_model(samples):
     )
     assert model.run.fit == pytest.approx(1 - lacking / most, abs=0.01 if samples else 1e-5)
     assert model.run.fit > 0.05
+
+
+@given(st.floats(0.003, 1), st.integers(1, 150))
+def test_the_search_finds_the_best_ridge_and_leaves_room_for_all_the_entries(best, limit):
+    schedule, stages = Annealing(ridge=0.05, trial_sweeps=2, last_sweeps=4, phase="ladder"), []
+    while len(stages) < limit and (stage := schedule.stage(len(stages) + 1, limit - len(stages) - 1)):
+        stages.append(stage)
+        error = 2 + np.log(stage.penalty.ridge / best) ** 2
+        schedule.observe(Descended(0.5, held_out_error=error), 1e-5)
+    assert not stages[-1].holds_out and stages[-1].rate(1) == 0
+    if limit > 30:
+        assert stages[-1].penalty.ridge == pytest.approx(best, rel=0.1)
 
 
 def test_a_long_target_costs_what_its_entries_cost():

@@ -1,7 +1,7 @@
 """Cycles of gradient sweeps, in each of which the steps shrink to nothing.
 
 While some entries are held out, each cycle tries one penalty on the best model so far. The search climbs a
-ladder of ridges, tries stiff minor modes, and then repeats the best setting for as long as that helps.
+ladder of ridges, tries stiff minor modes from a flat start, and then repeats the best setting for as long as that helps.
 A last cycle takes in the held-out entries.
 """
 
@@ -17,8 +17,10 @@ from dtn.fitting.stage import Penalty, Progress, Stage
 
 RUNG = 1.6  # from one ridge to the next
 STIFF = 30.0
-STIFF_RIDGE = 1.3  # over the ridge of the loose model
-STIFF_SLACK = 0.025  # of the log of the error: the stiff model is simpler, and has had fewer sweeps
+STIFF_RIDGE = 1.15  # over the ridge of the loose model
+# By how much of its log the stiff model's error may exceed the best, after its first cycle and its second.
+# It has had fewer sweeps, and it is the simpler model.
+STIFF_SLACK = {"flat": 0.08, "stiff": 0.015}
 LEAST_GAIN = 0.003  # of the held-out error, for which another cycle is run
 
 
@@ -59,7 +61,7 @@ class Annealing(Schedule):
     last_sweeps: int = 1
     fills_room: bool = False  # the last cycle takes every sweep that is left
     may_stiffen: bool = False
-    phase: str = "last"  # before that: "ladder", "stiff" and "longer"
+    phase: str = "last"  # before that: "ladder", "flat", "stiff" and "longer"
     age: int = 0
     length: int = 0
     ladder: list[list[float]] = field(default_factory=list)  # the ridges tried, each with its error
@@ -71,7 +73,7 @@ class Annealing(Schedule):
         return Penalty(self.ridge)
 
     def _begin_cycle(self, room: int) -> None:
-        wanted = math.ceil(self.trial_sweeps * (1.5 if self.phase == "stiff" or not self.best else 1))
+        wanted = self.trial_sweeps if self.best else math.ceil(1.5 * self.trial_sweeps)
         if self.phase != "last" and room < wanted + self.last_sweeps:
             self.phase = "last"
             self.ridge, self.stiffness = self.best[:2] if self.best else (self.ridge, self.stiffness)
@@ -87,7 +89,7 @@ class Annealing(Schedule):
             return None
         origin = None
         if self.age == 0 and self.best:
-            origin = {"stiff": _start_flat, "last": return_to_best}.get(self.phase, _copy_best)
+            origin = {"flat": _start_flat, "stiff": None, "last": return_to_best}.get(self.phase, _copy_best)
         return Descent(
             samples=self.samples,
             dtype=self.dtype,
@@ -109,12 +111,14 @@ class Annealing(Schedule):
             return Verdict(converged=self.length >= self.last_sweeps and tol > 0)
         error, least = progress.held_out_error, self.best[2] if self.best else math.inf
         assert error is not None
-        keep = error < least ** (1 + STIFF_SLACK * (self.phase == "stiff"))
-        if keep:
+        passed, self.age = error < least ** (1 + STIFF_SLACK.get(self.phase, 0)), 0
+        if passed and self.phase == "flat":
+            self.phase, self.ridge = "stiff", STIFF_RIDGE * self.ridge
+            return Verdict()
+        if passed:
             self.best = [self.ridge, self.stiffness, error]
-        self.age = 0
         self._choose_next(error, gained=error < least * (1 - LEAST_GAIN))
-        return Verdict(keep=keep)
+        return Verdict(keep=passed)
 
     def _choose_next(self, error: float, gained: bool) -> None:
         assert self.best is not None
@@ -124,14 +128,10 @@ class Annealing(Schedule):
                 self.ridge = ridge
                 return
             self.best[0] = self._between_rungs()
-            self.phase = "stiff" if self.may_stiffen else "longer"
-        elif self.phase == "stiff":
-            self.phase = "longer"
-        elif not gained:
-            self.phase = "last"
-        self.ridge, self.stiffness = self.best[:2]
-        if self.phase == "stiff":
-            self.ridge, self.stiffness = STIFF_RIDGE * self.ridge, STIFF
+            self.phase = "flat" if self.may_stiffen else "longer"
+        else:
+            self.phase = "last" if self.phase == "longer" and not gained else "longer"
+        self.ridge, self.stiffness = self.best[0], STIFF if self.phase == "flat" else self.best[1]
 
     def _next_rung(self, gained: bool) -> float | None:
         """Upwards first: components that a ridge has removed are slow to come back."""
