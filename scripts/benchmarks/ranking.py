@@ -7,7 +7,6 @@ umls      link prediction, against PyKEEN's ComplEx; and the time to its MRR
 kinships  the same
 words     neighbours of words from trigrams, against PPMI and SVD
 pairs     the same from the matrix of words and their neighbours that PPMI gets
-loose     the same from trigrams, with a low ridge in place of the search
 growth    a sweep with a million labels, against one with a tenth of the labels and entries
 
 make_tensors.py builds ratings, umls, kinships, trigrams and wordpairs. The peers' Python needs implicit and
@@ -116,7 +115,6 @@ def main() -> None:
     rows |= {name: partial(graph, name) for name in ("umls", "kinships")}
     rows["words"] = partial(_words, "trigrams")
     rows["pairs"] = partial(_words, "pairs of words", as_pairs=True)
-    rows["loose"] = partial(_words, "trigrams, ridge 0.003", ridge=0.003)
     parser = options(__doc__, list(rows))
     parser.add_argument("--seeds", type=list_of(int), default=[0, 1, 2])
     args = parser.parse_args()

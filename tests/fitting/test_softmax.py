@@ -152,10 +152,11 @@ def test_a_sweep_of_several_steps_reports_the_fit_of_its_model(samples):
 @given(st.floats(0.003, 1), st.integers(1, 150))
 def test_the_search_finds_the_best_ridge_and_leaves_room_for_all_the_entries(best, limit):
     schedule, stages = Annealing(ridge=0.05, trial_sweeps=2, last_sweeps=4, phase="ladder"), []
-    while len(stages) < limit and (stage := schedule.stage(len(stages) + 1, limit - len(stages) - 1)):
-        stages.append(stage)
-        error = 2 + np.log(stage.penalty.ridge / best) ** 2
-        schedule.observe(Descended(0.5, held_out_error=error), 1e-5)
+    for sweep in range(1, limit + 1):
+        stages.append(schedule.stage(sweep, limit - sweep))
+        error = 2 + np.log(stages[-1].penalty.ridge / best) ** 2
+        if schedule.observe(Descended(0.5, held_out_error=error), 1e-5).converged:
+            break
     assert not stages[-1].holds_out and stages[-1].rate(1) == 0
     if limit > 30:
         assert stages[-1].penalty.ridge == pytest.approx(best, rel=0.1)
@@ -178,6 +179,14 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(stop, shared_path):
     np.testing.assert_allclose(resumed.to_dense(), unbroken.to_dense(), atol=1e-6)
 
 
+def test_a_fit_that_ran_out_of_sweeps_goes_on_when_it_gets_more(tmp_path):
+    short, longer = (
+        dtn.fit(planted()[1], 3, checkpoint=tmp_path / "c", max_sweeps=limit, **SOFTMAX).run
+        for limit in (3, 60)
+    )
+    assert (short.stop, longer.stop) == ("max_sweeps", "converged") and longer.fit > short.fit + 0.1
+
+
 @pytest.mark.mpi
 @pytest.mark.parametrize("model", ["cp", "pitf", "tucker"])
 def test_a_projected_slice_gets_about_the_row_that_a_fit_gives_it(model, shared_path):
@@ -197,6 +206,7 @@ def test_a_refit_keeps_the_ridge_and_the_fixed_modes_and_takes_new_labels():
     second = dtn.fit(train, init=first, fixed=[1], **SOFTMAX)
     assert second.run.ridge == first.run.ridge and second.run.held_out_error is None
     np.testing.assert_allclose(second.factors[1], first.factors[1], atol=1e-6)
+    assert second.run.row_penalties["mode2"] == first.run.row_penalties["mode2"]
     test[:30] = 0
     found = second.evaluate(test, top=5)
     assert found.recall > 0.9 * dtn.fit(train, 3, **SOFTMAX).evaluate(test, top=5).recall

@@ -31,6 +31,7 @@ from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.families.general import Masks
 from dtn.networks.network import Network
+from dtn.networks.objective import FittedObjective
 from dtn.parallel import threads
 from dtn.tensors.dense import DenseTensor
 
@@ -160,9 +161,10 @@ class Softmax(Objective):
     def schedule(self, network: Network) -> Schedule:
         options, stiffness = self.options, 1.0
         ridge, searches = self.data.likely_ridge, self.data.can_hold_out
+        earlier = FittedObjective() if options.is_fresh else options.init.objective
         if options.ridge is not None:
             ridge, searches = float(options.ridge), False
-        elif not options.is_fresh and (earlier := options.init.objective).target:
+        elif earlier.target:
             ridge, stiffness = earlier.ridge, earlier.stiffness
             searches = False  # the model has already seen whatever would be held out
         trial = math.ceil(TRIAL_SWEEPS / math.sqrt(self.data.steps))
@@ -176,6 +178,7 @@ class Softmax(Objective):
             fills_room=not options.tol,
             may_stiffen=len(self.source.sizes) > 2 and options.is_fresh,
             phase="ladder" if searches else "last",
+            row_penalties=dict(earlier.row_penalties or {}),  # those of fixed modes stay
         )
 
     def balance(self, model: Factorization, stage: Stage) -> None:
@@ -291,8 +294,13 @@ class SoftmaxOfNewRows(Softmax):
     def _fixed_terms(self) -> dict[int, Terms]:
         (core,), fitted, network = self.roles.free, self.fitted, self.fitted.network
         (mode,), unit = network.modes(core), self.source.x.sum() / self.data.all.events
-        factor = (self.options.init.objective.row_penalties or {}).get(fitted.modes[mode], 0.0)
-        pulls = factor / math.sqrt(unit) * penalties.plain_pulls(fitted, core, self.family.has_components)
+        factor = (self.options.init.objective.row_penalties or {}).get(fitted.modes[mode])
+        if (
+            factor is None
+        ):  # no softmax has fitted this mode, so the old rows' spread is all there is to go by
+            pulls = penalties.plain_pulls(fitted, core, has_components=False)
+        else:
+            pulls = factor / math.sqrt(unit) * penalties.plain_pulls(fitted, core, self.family.has_components)
         centres, sizes = penalties.plain_columns(fitted, core)
         rates = np.where(self._frozen(network).get(core, False), 0, RATE * sizes)
         weights = np.sqrt(self.data.totals[mode].values[:, 0]).astype(self.dtype)

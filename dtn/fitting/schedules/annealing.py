@@ -1,8 +1,8 @@
 """Cycles of gradient sweeps, in each of which the steps shrink to nothing.
 
 While some entries are held out, each cycle tries one penalty on the best model so far. The search climbs a
-ladder of ridges, tries stiff minor modes from a flat start, and then repeats the best setting for as long as that helps.
-A last cycle takes in the held-out entries.
+ladder of ridges, tries stiff minor modes from a flat start, and then repeats the best setting for as long as
+that helps. A last cycle takes in the held-out entries.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 
 from dtn.fitting.schedules.exact import Schedule, Verdict
 from dtn.fitting.schedules.moves import Restart, return_to_best
-from dtn.fitting.stage import Penalty, Progress, Stage
+from dtn.fitting.stage import Move, Penalty, Progress, Stage
 
 RUNG = 1.6  # from one ridge to the next
 STIFF = 30.0
@@ -39,7 +39,7 @@ class Descent(Stage):
 
 @dataclass(frozen=True)
 class Descended(Progress):
-    row_penalties: dict[str, float] | None = None  # see `FittedObjective`
+    row_penalties: dict[str, float] = field(default_factory=dict)  # see `FittedObjective`
 
 
 def _copy_best(_: Any, state: Any) -> None:
@@ -50,6 +50,15 @@ def _start_flat(parts: Any, state: Any) -> None:
     """A loose model is slow to hand what its minor modes have learnt over to the others."""
     Restart(attempt=1, signed=True)(parts, state)
     parts.objective.flatten_minor_modes(state.model)
+
+
+# Where the cycle of each phase begins. Any other goes on from the present model.
+ORIGINS: dict[str, Move] = {
+    "ladder": _copy_best,
+    "flat": _start_flat,
+    "longer": _copy_best,
+    "last": return_to_best,
+}
 
 
 @dataclass
@@ -66,35 +75,36 @@ class Annealing(Schedule):
     length: int = 0
     ladder: list[list[float]] = field(default_factory=list)  # the ridges tried, each with its error
     best: list[float] | None = None  # the ridge, stiffness and error of the model that is kept
-    row_penalties: dict[str, float] | None = None
+    row_penalties: dict[str, float] = field(default_factory=dict)
 
     @property
     def penalty(self) -> Penalty:
         return Penalty(self.ridge)
 
+    @property
+    def searching(self) -> bool:
+        return self.phase not in ("last", "again")
+
     def _begin_cycle(self, room: int) -> None:
         wanted = self.trial_sweeps if self.best else math.ceil(1.5 * self.trial_sweeps)
-        if self.phase != "last" and room < wanted + self.last_sweeps:
+        if self.searching and room < wanted + self.last_sweeps:
             self.phase = "last"
             self.ridge, self.stiffness = self.best[:2] if self.best else (self.ridge, self.stiffness)
-        if self.phase == "last":
+        if not self.searching:
             wanted = self.last_sweeps if self.best else max(self.last_sweeps, 4 * self.trial_sweeps)
             wanted = room if self.fills_room else wanted
         self.length = min(wanted, room)
 
-    def stage(self, sweep: int, left: int) -> Stage | None:
+    def stage(self, sweep: int, left: int) -> Stage:
+        origin = None
         if self.age == 0:
             self._begin_cycle(left + 1)
-        elif self.age >= self.length:
-            return None
-        origin = None
-        if self.age == 0 and self.best:
-            origin = {"flat": _start_flat, "stiff": None, "last": return_to_best}.get(self.phase, _copy_best)
+            origin = ORIGINS.get(self.phase) if self.best else None
         return Descent(
             samples=self.samples,
             dtype=self.dtype,
             penalty=self.penalty,
-            holds_out=self.phase != "last",
+            holds_out=self.searching,
             origin=origin,
             age=self.age,
             length=self.length,
@@ -104,10 +114,11 @@ class Annealing(Schedule):
     def observe(self, progress: Progress, tol: float) -> Verdict:
         assert isinstance(progress, Descended)
         self.age += 1
-        self.row_penalties = progress.row_penalties or self.row_penalties
+        self.row_penalties = self.row_penalties | progress.row_penalties
         if self.age < self.length:
             return Verdict()
-        if self.phase == "last":
+        if not self.searching:
+            self.phase, self.age = "again", 0  # if a checkpoint is resumed with more sweeps
             return Verdict(converged=self.length >= self.last_sweeps and tol > 0)
         error, least = progress.held_out_error, self.best[2] if self.best else math.inf
         assert error is not None
