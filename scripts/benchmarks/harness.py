@@ -187,6 +187,12 @@ class Bench:
         self.output.write_text(json.dumps(self.record, indent=1))
 
 
+def reach(trace: list[list[float]], target: float) -> tuple[int, float]:
+    """The sweeps and the seconds until a trace first reached a fit, or else all of them."""
+    steps = ((k, seconds) for k, (seconds, fit) in enumerate(trace, 1) if fit >= target)
+    return next(steps, (len(trace), trace[-1][0]))
+
+
 def figure(value: float | None, unit: str = "") -> str:
     """Three digits, or a dash for what was not measured. Memory is given in bytes."""
     if value is None:

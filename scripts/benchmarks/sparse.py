@@ -1,6 +1,6 @@
-"""Sparse CP on real tensors, against SPLATT and pygenten.
+"""Sparse CP on real tensors, against SPLATT, ALTO and pygenten.
 
-sweep      one float64 `als` sweep, against SPLATT
+sweep      one float64 `als` sweep, against SPLATT and ALTO
 genten     the same, against pygenten
 single     the same in float32, against SPLATT's single-precision build
 default    `dtn fit` with no option but the rank, against SPLATT's whole 30-sweep command; and a plot
@@ -18,18 +18,13 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import alto
 import splatt
-from harness import Bench, Result, list_of, options
+from harness import Bench, Result, list_of, options, reach
 
 ROWS = ("sweep", "genten", "single", "default", "command", "processes", "memory", "split", "gather")
 TARGET_SWEEPS, TARGET_SHARE = 30, 0.99
 LOADING = 1.0  # seconds
-
-
-def reach(trace: list[list[float]], target: float) -> tuple[int, float]:
-    """The sweeps and the seconds until a trace first reached a fit, or else all of them."""
-    steps = ((k, seconds) for k, (seconds, fit) in enumerate(trace, 1) if fit >= target)
-    return next(steps, (len(trace), trace[-1][0]))
 
 
 class Case:
@@ -73,7 +68,10 @@ class Case:
         return self.bench.once([*words[3:], self.cores], run, peer=False)
 
     def sweep(self) -> None:
-        self.row("`als` sweep", self.als(self.cores).get("sweep"), "SPLATT", self.splatt().get("sweep"))
+        ours = self.als(self.cores).get("sweep")
+        self.row("`als` sweep", ours, "SPLATT", self.splatt().get("sweep"))
+        if peer := alto.cpd(self.bench, self.path, self.rank, self.cores, self.bench.args.sweeps):
+            self.row("`als` sweep", ours, "ALTO", peer["sweep"])
 
     def genten(self) -> None:
         job = {"path": self.path, "rank": self.rank, "sweeps": self.bench.args.sweeps}
@@ -165,6 +163,7 @@ def main() -> None:
     parser.add_argument("--tensors", type=list_of(str), default=["trigrams", "docwords"])
     parser.add_argument("--ranks", type=list_of(int), default=[25])
     parser.add_argument("--splatt-single", type=Path, help="SPLATT's program, built in single precision")
+    parser.add_argument("--alto", type=Path, help="ALTO's program cpd64")
     parser.add_argument("--sweeps", type=int, default=4, help="for the time of one sweep")
     args = parser.parse_args()
     bench = Bench("sparse", args)
@@ -174,7 +173,7 @@ def main() -> None:
         for row in args.rows:
             if cores == args.cores[0] or row not in ("processes", "split", "gather"):
                 getattr(cases[-1], row)()
-    for peer in ("SPLATT", "pygenten"):
+    for peer in ("SPLATT", "ALTO", "pygenten"):
         rows = [r for r in bench.record["rows"] if r["case"].startswith("`als` sweep:")]
         if ratios := [r["ratio"] for r in rows if r["against"] == peer and r["ratio"]]:
             mean = statistics.geometric_mean(ratios)
