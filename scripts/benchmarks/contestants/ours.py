@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from functools import partial
+from bisect import bisect_left
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,25 @@ def fitter(problem: Problem, **options: Any) -> Fit:
         return partial(tuple, model) if problem.get("loss") == "poisson" else model.to_dense
 
     return fit
+
+
+def calls_to_fits(path: str, rank: int, targets: list[float], most_sweeps: int, **options: Any) -> Result:
+    """For each target, the call with the fewest sweeps whose model has that fit, or else the longest call.
+
+    The clock runs from arrays in memory until the model is returned.
+    """
+    entries = inputs.read_sparse(path)
+    warm_up(len(entries[2]), rank, **options)
+
+    @cache
+    def call(sweeps: int) -> Result:
+        start = time.perf_counter()
+        x = dtn.SparseTensor(*entries)
+        model = dtn.fit(x, rank, max_sweeps=sweeps, tol=0, **options)
+        return {"sweeps": sweeps, "seconds": time.perf_counter() - start, "fit": model.score(x)}
+
+    counts = (bisect_left(range(most_sweeps), fit, 1, key=lambda n: call(n)["fit"]) for fit in targets)
+    return {"calls": [call(sweeps) for sweeps in counts]}
 
 
 def within_error(path: str, model: str, error: float) -> Result | None:

@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import sys
+import time
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -14,18 +15,24 @@ from search import best_time
 
 
 def sweep(checkout: str, sampler: str, path: str, rank: int, samples: int, sweeps: int) -> dict[str, Any]:
-    """rdist_tensor on one process with threads: an exact sweep, not timed, then sampled ones."""
+    """rdist_tensor on one process with threads: an exact sweep, and then sampled ones.
+
+    The trace has the seconds and the exact fit after each sampled sweep. Its clock starts from arrays
+    in memory, and stands still while a fit is measured. `opening` is the time before the first sampled sweep.
+    """
     os.environ.update(OMPI_MCA_ess_singleton_isolated="1", OMPI_MCA_btl="self")  # It needs no network.
     import_module("mpi4py.MPI")
     sys.path.append(checkout)
     peer = import_module("exafac.cpp_ext.py_module")
 
     coords, values, shape = inputs.read_sparse(path)
+    coords = coords.astype(np.uint32)
+    start = time.perf_counter()
     # The bindings borrow their arguments, so each must keep a name.
     layout, sizes = np.ones(len(shape), np.int32), np.array(shape, np.int32)
     grid = peer.Grid(layout)
     tensor_grid = peer.TensorGrid(sizes, grid)
-    x = peer.SparseTensor(tensor_grid, coords.astype(np.uint32), values, "none")
+    x = peer.SparseTensor(tensor_grid, coords, values, "none")
     model = peer.LowRankTensor(rank, tensor_grid)
     model.initialize_factors_gaussian_random()
     exact = peer.ExactALS(x, model)
@@ -36,11 +43,13 @@ def sweep(checkout: str, sampler: str, path: str, rank: int, samples: int, sweep
     rows = getattr(peer, sampler)(model)
     sampled = peer.AccumulatorStationary(x, model, rows)
     sampled.initialize_ground_truth_for_als()
-    times = []
+    opening = time.perf_counter() - start
+    times, trace = [], []
     for _ in range(sweeps):
         sampled.execute_ALS_rounds(1, samples, 2)  # An interval of 2 leaves out its evaluation of the fit.
         times.append(json.loads(sampled.get_statistics_json())["als_total_time"])
-    return {"sweep": statistics.median(times), "times": times, "fit": sampled.compute_exact_fit()}
+        trace.append((opening + sum(times), sampled.compute_exact_fit()))
+    return {"sweep": statistics.median(times), "opening": opening, "trace": trace, "fit": trace[-1][1]}
 
 
 def draw(checkout: str, factors: str, samples: int) -> dict[str, Any]:
