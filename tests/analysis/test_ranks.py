@@ -21,7 +21,7 @@ def test_every_check_points_to_the_planted_rank(unknown):
     x = planted()
     x[np.random.default_rng(1).random(x.shape) < unknown] = np.nan
     options = {"missing": True, "offsets": False} if unknown else {}
-    low, right, high = dtn.ranks(x, [1, 2, 5], split=0, starts=2, max_sweeps=30, **options)
+    low, right, high = dtn.ranks(x, [1, 2, 5], split=0, method="als", starts=2, max_sweeps=30, **options)
     assert [row["rank"] for row in (low, right, high)] == [1, 2, 5]
     assert right["held_out_error"] < 0.7 * low["held_out_error"]
     assert high["split_half"] < 0.9 < 0.98 < right["split_half"]
@@ -49,8 +49,8 @@ def test_a_half_does_not_follow_a_period(seed):
 
 def test_the_command_gives_the_rows_of_the_function(run_dtn, tmp_path):
     np.save(tmp_path / "x.npy", planted())
-    done = run_dtn("ranks", "x.npy", "--ranks", 2, "--split", "mode1", "--threads", 1, "--json")
-    (row,) = dtn.ranks(planted(), [2], split="mode1", threads=1)
+    done = run_dtn("ranks", "x.npy", "--ranks", 2, "--split", "mode1", "--method", "als", "--json")
+    (row,) = dtn.ranks(planted(), [2], split="mode1", method="als")
     assert json.loads(done.stdout) == [pytest.approx(row)]
 
 
