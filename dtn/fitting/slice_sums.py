@@ -45,8 +45,8 @@ def summed_at_owners(parts: list[tuple[Array, Array]], group: Group) -> tuple[Ar
 
 def data_totals(x: SparseTensor | DenseTensor, mode: int) -> tuple[Array, Array]:
     """This process's positions in a mode, and the count, sum and squared norm of each slice's entries."""
-    if isinstance(x, SparseTensor):
     positions: Array
+    if isinstance(x, SparseTensor):
         positions = distinct(x.columns[mode])
         ids = Numbering(positions).ids(x.columns[mode], np.uint32)
         totals = np.stack([np.bincount(ids, x.values**power, len(positions)) for power in range(3)], axis=1)
