@@ -11,16 +11,19 @@ from dtn.api.model import Model
 from dtn.api.models import wrap
 from dtn.arrays import Array
 from dtn.errors import InputError, unknown
-from dtn.fitting.fit import fitted
 from dtn.fitting.methods import SAMPLERS
 from dtn.fitting.options import DECLARED, Options, require_number
 from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.scoring import as_fitted
+from dtn.fitting.stand_ins import fit_tensor
 from dtn.io.objects import as_tensor
+from dtn.layouts.model import ModelTensor
+from dtn.networks.alignment import on_group
 from dtn.networks.design import Design
 from dtn.networks.families import FAMILIES
 from dtn.networks.merging import mode_groups
 from dtn.parallel import threads
+from dtn.parallel.launch import group_of, require_same_processes
 
 P = ParamSpec("P")
 
@@ -42,9 +45,19 @@ def _taking(
     return decorate
 
 
+def _tensor(x: Any, comm: Any) -> Any:
+    """A local model stays local, unless it is given a `comm`."""
+    if not isinstance(x, Model):
+        return as_tensor(x, comm)
+    model = x.factorization
+    if model.group.size > 1:
+        require_same_processes(comm, model.group, "the model")
+    return ModelTensor(model if comm is None else on_group(model, group_of(comm)))
+
+
 @_taking(Options)
 def fit(x: Any, rank: Any = None, model: str | None = None, **options: Any) -> Any:
-    """Fit a model to a dtn tensor, or to an array of NumPy, SciPy, pydata/sparse, pyttb or xarray.
+    """Fit a model to a dtn tensor or model, or to an array of NumPy, SciPy, pydata/sparse, pyttb or xarray.
 
     Every process makes this call. In Python, `rank` is an integer, a sequence, or a dict by bond letter.
 
@@ -63,7 +76,7 @@ def fit(x: Any, rank: Any = None, model: str | None = None, **options: Any) -> A
     if callback is not None:
         options["callback"] = lambda step: callback(replace(step, model=lambda: wrap(step.model())))
     checked = Options(rank, model, **options)
-    return wrap(fitted(as_tensor(x, checked.comm), checked))
+    return wrap(fit_tensor(_tensor(x, checked.comm), checked))
 
 
 def sample_rows(

@@ -10,13 +10,14 @@ import typer
 
 import dtn
 from dtn.cli import fitting, reading
+from dtn.cli.convert import model_in
 from dtn.cli.output import Json, print_json
 from dtn.cli.startup import imported
 from dtn.errors import CutShort, InputError
 from dtn.fitting.options import Options
 from dtn.fitting.room import require_room_for_samples
 from dtn.io import sources
-from dtn.parallel import launch, signals
+from dtn.parallel import launch, memory, signals
 from dtn.storage.atomic import check_output
 from dtn.storage.names import chosen_name, is_model, name_for_unfinished_model
 
@@ -57,6 +58,10 @@ def _summary(run: Any, output: Path) -> str:
     for name, words in (("held_out_error", "held-out error"), ("deviance", "deviance")):
         if run.get(name) is not None:
             parts.append(f"{words} {run[name]:.6g}")
+    if run.bytes_read is not None:
+        parts.append(
+            f"read {memory.format_bytes(run.bytes_read)}, for {run.evaluations / run.nnz:.2%} of the entries"
+        )
     return "; ".join([*parts, f"wrote {output}"])
 
 
@@ -72,7 +77,7 @@ def command(
     read: reading.Reader,
     options: dict[str, Any],
 ) -> None:
-    """Fit a model to a tensor, and write it."""
+    """Fit a model to a tensor or to another model, and write it."""
     imported("dtn.api.fitting")
     from dtn.kernels import jit
 
@@ -84,10 +89,11 @@ def command(
         require_room_for_samples(options["samples"] or 0, 2, launch.world())
     output, inputs = output or _default_output(data[0]), [*data, *([Path(init)] if init else [])]
     check_output(output, sources.inputs(inputs), launch.world())
-    kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint else None
+    model = model_in(data, read, launch.world())
+    kept = _kept_copy(checkpoint, output, inputs, data, read) if checkpoint and model is None else None
     # With no checkpoint, a signal during the reading finds nothing to save, and may end the run at once.
     with signals.deferred() if kept else nullcontext():
-        x = kept.tensor() if kept else read(data)
+        x = model or (kept.tensor() if kept else read(data))
         if options["progress"]:
             jit.on_first_compile.append(lambda: print(COMPILING, file=sys.stderr, flush=True))
         with signals.deferred():

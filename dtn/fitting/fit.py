@@ -14,7 +14,6 @@ from dtn.fitting.parts import State, parts_for
 from dtn.fitting.plan import Plan, planned
 from dtn.fitting.record import Outcome
 from dtn.fitting.room import require_room_for_samples
-from dtn.fitting.schedules.choice import FEWEST_SAMPLES
 from dtn.fitting.schedules.exact import Finished
 from dtn.fitting.scoring import score
 from dtn.fitting.slice_sums import explained_shares
@@ -28,19 +27,10 @@ from dtn.layouts import Source, Tensor
 from dtn.networks.factorization import Factorization
 from dtn.networks.merging import mode_groups
 from dtn.parallel import launch, signals, threads
-from dtn.tensors.function import FunctionTensor
+from dtn.tensors.values import OutOfValues
 
 SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share no start
 SINGLE_RANGE = 1e-30, 1e36  # float32's own, with room for weights above and below the tensor's norm
-MOST_COMPUTED = 1 << 23  # values of a function that `auto` may keep
-
-
-def _computed_if_small(x: Tensor, options: Options) -> Tensor:
-    """`auto` computes a function once, if a few sampled sweeps would ask it for as many values."""
-    if not isinstance(x, FunctionTensor) or not options.parts.adaptive or options.samples:
-        return x
-    small = x.nnz <= min(MOST_COMPUTED, 10 * FEWEST_SAMPLES * sum(x.shape))
-    return x.computed() if small and not options.objective.by_entry else x
 
 
 def _source(x: Tensor, options: Options) -> tuple[Source, Normalization | None]:
@@ -106,7 +96,10 @@ def _run_start(
                 schedule,
             )
     with watchers.watching(plan, checkpoint.watch, deadline) as watching:
-        stop = loop.run(parts, state, options, watching)
+        try:
+            stop = loop.run(parts, state, options, watching)
+        except OutOfValues:  # between two solves, so the model is whole
+            stop = "max_evaluations"
     checkpoint.close(state, stop)
     if direct.is_final(options):
         with meter.phase("evaluate"):
@@ -116,20 +109,20 @@ def _run_start(
     return Outcome(model, progress, stop, state.schedule, state.history)
 
 
-def _fit(x: Tensor, options: Options) -> Factorization:
+def _fit(x: Tensor, options: Options, start: Factorization | None) -> Factorization:
     meter = Meter(x.group)
     meter.seconds["read"] = x.read_seconds
     deadline = None if options.time_limit is None else time.monotonic() - x.read_seconds + options.time_limit
     with meter.phase("prepare"):
         source, normalization = _source(x, options)
     with meter.phase("start"):
-        plan, given = planned(x, source, _with_default_ridge(options, source), normalization)
+        plan, given = planned(x, source, _with_default_ridge(options, source), normalization, start)
         if options.parts.compresses:
             source = compressed(source, plan.network, options.seed)
     outcomes: list[Outcome] = []
     with signals.deferred():  # one that comes as a start ends must stop the next
         for number in range(options.starts):
-            outcomes.append(_run_start(plan, source, given, number, meter, deadline))
+            outcomes.append(_run_start(plan, source, None if number else given, number, meter, deadline))
             if outcomes[-1].stop in loop.EARLY_STOPS:
                 break
     entries = source.entries_stored
@@ -148,10 +141,11 @@ def _fit(x: Tensor, options: Options) -> Factorization:
     return model
 
 
-def fitted(x: Tensor, options: Options) -> Factorization:
+def fitted(x: Tensor, options: Options, start: Factorization | None = None) -> Factorization:
+    """`start` takes the place of the first fresh start, and has the ranks that were asked for."""
     if not options.threads:
         launch.note_idle_cores()
     if options.samples:
         require_room_for_samples(options.samples, len(x.shape), x.group)
     with threads.using(options.threads or x.group.cores):
-        return _fit(_computed_if_small(x, options), as_resumed(in_data_order(options, x), x.group))
+        return _fit(x, as_resumed(in_data_order(options, x), x.group), start)

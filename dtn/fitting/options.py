@@ -84,6 +84,9 @@ class Options:
     error: float | None = option(
         None, float, "In place of a rank, for tucker and tt: the relative error allowed.", _real(below=1)
     )
+    max_evaluations: int | None = option(
+        None, None, "For a FunctionTensor: the most values that may be computed.", _whole(1), free=True
+    )
     max_sweeps: int = option(100, int, "The most sweeps.", _whole(0), free=True)
     tol: float = option(
         1e-5,

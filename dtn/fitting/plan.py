@@ -88,7 +88,11 @@ def _renamed(model: Factorization, network: Network, kind: str) -> Factorization
 
 
 def planned(
-    x: Tensor, source: Source, options: Options, normalization: Normalization | None
+    x: Tensor,
+    source: Source,
+    options: Options,
+    normalization: Normalization | None,
+    start: Factorization | None = None,
 ) -> tuple[Plan, Factorization | None]:
     """The plan, and the model to start from, if that is given or is a direct decomposition."""
     direct.require_readable(source, options)
@@ -98,6 +102,8 @@ def planned(
     elif not options.is_fresh:
         given, has_offsets = given_model(x, source, options)
         given = normalization.scaled(given, -1) if normalization else given
+    elif start is not None:
+        given, has_offsets = given_model(x, source, replace(options, init=start, starts=1))
     if given is None:
         asked = structure.with_feasible_ranks(
             family, structure.asked_network(options, len(x.shape)), source.sizes, x.group

@@ -16,7 +16,6 @@ from dtn.networks.design import Design
 from dtn.networks.factorization import Factorization
 from dtn.networks.families import FAMILIES
 from dtn.networks.inner import contract_within_memory, mode_product, modeless, one_mode_a_core
-from dtn.networks.network import named_network
 from dtn.networks.parts import values_in
 from dtn.networks.rounding import OrthonormalTrain, accurate_norm
 from dtn.networks.running import RunningContraction
@@ -40,12 +39,7 @@ class ModelTensor(HasAxes):
 
     @classmethod
     def from_train(cls, train: OrthonormalTrain, axes: tuple[Axis, ...]) -> "ModelTensor":
-        cores = train.expanded(train.cores)
-        x = cls(
-            Factorization(
-                "tt", named_network("tt", [c.values.shape for c in cores]), cores, axes, train.group
-            )
-        )
+        x = cls(train.as_model(axes))
         x.train = train
         return x
 

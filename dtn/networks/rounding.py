@@ -17,10 +17,14 @@ from dtn.networks.contraction import BATCH, Operand, contract, only
 from dtn.networks.core import Core, owned_positions
 from dtn.networks.factorization import Factorization
 from dtn.networks.inner import contract_within_memory, modeless, one_mode_a_core
+from dtn.networks.network import LONG, Network, named_network, unused_letters
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.parallel.tall_qr import tall_qr
+from dtn.tensors.axes import Axis
 from dtn.tensors.checks import length
+
+MOST_EXPANDED = 1 << 20  # numbers in a train's cores
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,21 @@ class OrthonormalTrain:
         """Small cores times the bases."""
         pairs = zip(self.bases, cores, strict=True)
         return [replace(basis, values=np.tensordot(basis.values, core, (1, 1))) for basis, core in pairs]
+
+    def as_model(self, axes: tuple[Axis, ...]) -> Factorization:
+        """A plain train, unless long modes would make its cores far larger than the bases."""
+        shapes = [(axis.size, *core.shape[::2]) for axis, core in zip(axes, self.cores, strict=True)]
+        network = named_network("tt", shapes)
+        if len(axes) >= LONG or network.unknowns([axis.size for axis in axes]) <= MOST_EXPANDED:
+            return Factorization("tt", network, self.expanded(self.cores), axes, self.group)
+        spokes = unused_letters(network)[: len(axes)]
+        small = [term[0] + spoke + term[2] for term, spoke in zip(network.terms, spokes, strict=True)]
+        factors = [mode + spoke for mode, spoke in zip(network.output, spokes, strict=True)]
+        ranks = network.ranks | {spoke: core.shape[1] for spoke, core in zip(spokes, self.cores, strict=True)}
+        cores = [*map(Core, self.cores), *self.bases]
+        return Factorization(
+            "network", Network((*small, *factors), network.output, ranks), cores, axes, self.group
+        )
 
     def decomposed(
         self, kind: str, ranks: Sequence[int] | None, error: float = 0.0

@@ -14,6 +14,7 @@ from dtn.arrays import Array
 from dtn.parallel.tall_qr import local_triangle
 
 _BATCH_ENTRIES = 1 << 18
+_LONG_MODE = 128
 
 
 def times_left(matrix: Array, core: Array) -> Array:
@@ -88,6 +89,24 @@ def dense(cores: Sequence[Array]) -> Array:
     return (left @ right).reshape([core.shape[1] for core in cores])
 
 
+def _rows(basis: Array, matrices: Array, rng: np.random.Generator) -> Array:
+    """For each matrix, a row of the basis in proportion to ‖row @ matrix‖²."""
+    options = basis @ matrices
+    sums = np.einsum("tia,tia->ti", options, options).cumsum(axis=1)
+    return (sums < rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+
+
+def _rows_by_rejection(basis: Array, matrices: Array, rng: np.random.Generator) -> Array:
+    """The same, from proposals by the rows' own squares, of which one in `basis.shape[1]` is accepted."""
+    squares, bounds = np.einsum("im,im->i", basis, basis), np.einsum("tma,tma->t", matrices, matrices)
+    sums, rows, open_draws = squares.cumsum(), np.zeros(len(matrices), np.int64), np.arange(len(matrices))
+    while len(open_draws):
+        rows[open_draws] = proposed = sums.searchsorted(rng.random(len(open_draws)) * sums[-1])
+        masses = np.square(basis[proposed, None] @ matrices[open_draws]).sum(axis=(1, 2))
+        open_draws = open_draws[masses < rng.random(len(masses)) * squares[proposed] * bounds[open_draws]]
+    return rows
+
+
 @dataclass(frozen=True)
 class BasisTrain:
     """`cores[k]` is (rank before, m, rank after), and `bases[k]` is (size of mode k, m)."""
@@ -133,10 +152,6 @@ class BasisTrain:
             basis, core = self.bases[k], self.cores[k]
             mixed = times_left(vectors, core.transpose(2, 1, 0))
             mixed /= np.abs(mixed).max() or 1.0
-            step = max(1, _BATCH_ENTRIES // (len(basis) * len(core)))
-            for start in range(0, count, step):
-                options = basis @ mixed[start : start + step]
-                sums = np.einsum("tia,tia->ti", options, options).cumsum(axis=1)
-                coords[start : start + step, k] = (sums < rng.random((len(sums), 1)) * sums[:, -1:]).sum(1)
+            coords[:, k] = (_rows_by_rejection if len(basis) > _LONG_MODE else _rows)(basis, mixed, rng)
             vectors = (basis[coords[:, k], None] @ mixed)[:, 0]
         return coords

@@ -70,17 +70,18 @@ class Case:
 
 def cheapest_peer(case: Case, error: float) -> dict:
     """The setting that reaches the error from the fewest values."""
-    best = {"values": 400_000}
-    growing = [(1, growth, range(2, 32, 2)) for growth in (2, 1)]
-    for rank, growth, stops in [*((rank, 0, (1, 2, 3)) for rank in range(2, 41)), *growing]:
-        if sum(case.shape[1:-1]) * rank**2 / 2 > best["values"]:
-            continue
-        for halves in stops:
-            found = case.peer(rank, growth, halves, best["values"] - 1)
-            if found is not None and found["error"] <= error:
-                best = found
-            if found is None or not error < found["error"] < (math.inf if growth else 100 * error):
-                break
+    grown = (case.peer(1, 2, halves, 10**9) for halves in range(2, 40, 2))
+    best = next(result for result in grown if result["error"] <= error)
+    # A fixed rank is cheaper if it suffices. Go down from the one that growth reached, until three fail.
+    failures = 0
+    for rank in range(3 + 2 * best["setting"][2], 1, -1):
+        found = [case.peer(rank, 0, 1, best["values"])]
+        if found[0] is not None and found[0]["error"] > error:
+            found.append(case.peer(rank, 0, 2, best["values"]))
+        if found[-1] is not None and found[-1]["error"] <= error:
+            best, failures = found[-1], 0
+        elif found[0] is not None and (failures := failures + 1) == 3:
+            break
     return best
 
 
@@ -93,7 +94,7 @@ def to_error(name: str, settings: dict) -> dict:
     case, error = Case(name), 1e-10 if name == "quantized" else 1e-6
     if name not in settings:
         settings[name] = cheapest_peer(case, error)["setting"]
-    peer = min((case.peer(*settings[name], 10**9) for _ in range(3)), key=lambda result: result["seconds"])
+    peer = min((case.peer(*settings[name], 10**9) for _ in range(2)), key=lambda result: result["seconds"])
     return {"dtn": median([case.ours(error=error, seed=seed) for seed in range(SEEDS)]), "teneva": peer}
 
 

@@ -58,7 +58,8 @@ def time(axes: Any, model: str) -> None:
     sizes, seconds = 10 ** np.arange(2, 7), []
     for size in [100, *sizes.tolist()]:  # the first fit loads the kernels
         x = dtn.FunctionTensor(lambda coords: 1.0 + (coords[:, 0] ^ coords[:, 1] ^ coords[:, 2]), (size,) * 3)
-        run = dtn.fit(x, RANKS[model], model, method="leverage", samples=64, max_sweeps=1, threads=1).run
+        options = {"method": "leverage", "init": "centred", "samples": 64, "max_sweeps": 1, "threads": 1}
+        run = dtn.fit(x, RANKS[model], model, **options).run
         seconds.append([run.seconds["sweeps"], run.seconds["sample"]])
     for values, label in zip(np.transpose(seconds[1:]), ["a sampled sweep", "its sampling"], strict=True):
         axes.loglog(sizes, values, "o-", label=label)

@@ -16,7 +16,7 @@ from dtn.fitting.cross.skeleton import Skeleton
 from dtn.networks.trains import BasisTrain
 from dtn.tensors.values import OutOfValues, ValueCache
 
-FEWEST_CHECKS = 32
+FEWEST_CHECKS, MOST_CHECKS = 32, 2048
 CHECK_SHARE = 0.04  # of the values so far go to finding the errors, and twice that to the verdict
 SEARCH = 1 << 14  # points that may be tried for a value other than zero
 GAIN = 0.7  # an error counts as progress if it is below this share of the last one that did
@@ -86,7 +86,7 @@ class _Growth:
     @property
     def verdict_size(self) -> int:
         """Each surprise shows that the errors are rare and large, as at a jump, so it takes more points."""
-        usual = max(2 * FEWEST_CHECKS, int(2 * CHECK_SHARE * self.cache.used))
+        usual = 2 * int(np.clip(CHECK_SHARE * self.cache.used, FEWEST_CHECKS, MOST_CHECKS))
         return usual << min(2 * self.surprises, 4)
 
     def _values(self, coords: Array) -> Array:
@@ -155,7 +155,7 @@ class _Growth:
                 return replace(verdict, stop="max_evaluations")
             self.surprises += verdict.error > 1000 * verdict.wanted
             self._enlarge_pool(verdict.checks)
-        elif len(pool) < CHECK_SHARE * self.cache.used:
+        elif len(pool) < min(CHECK_SHARE * self.cache.used, MOST_CHECKS):
             self._enlarge_pool(self._fresh_checks(len(pool), 2 * FEWEST_CHECKS))
         if self.pool is not pool:
             misses = self.pool.misses(train.at(self.pool.coords))

@@ -12,7 +12,7 @@ from dtn.fitting.schedules.sampled import Sampled
 from dtn.fitting.schedules.search import search_below
 from dtn.fitting.sketching import relative_cost
 from dtn.fitting.stage import Penalty, Stage
-from dtn.layouts import DenseSource, Source, SparseSource
+from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
 from dtn.networks.families import Family
 from dtn.networks.network import Network
 
@@ -31,6 +31,8 @@ def default_samples(source: Source, network: Network) -> int:
     width = _widest_row(network)
     if isinstance(source, SparseSource):
         return max(1 << 14, 1 << math.ceil(math.log2(512 * width)))
+    if isinstance(source, FunctionSource):  # each of its values may be costly
+        return max(64, 8 * width)
     return max(FEWEST_SAMPLES, 32 * width)
 
 
@@ -62,10 +64,11 @@ def schedule_for(
             every = int(
                 np.clip(1 / relative_cost(source, network, Stage(samples, dtype), touched), *CHECK_EVERY)
             )
-        # A given model, or a dense tensor's SVDs, can be better than any sampled sweep from them.
+        # A given model, a cross, or a dense tensor's SVDs can be better than any sampled sweep from them.
         good_start = (
             not options.is_fresh
             or options.init == "svd"
+            or isinstance(source, FunctionSource)
             or (family.is_tree and isinstance(source, DenseSource))
         )
         most = options.samples or GROWTH * samples

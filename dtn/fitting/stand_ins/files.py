@@ -123,7 +123,7 @@ def _resumes_sampled_sweeps(x: DenseTensor, options: Options) -> bool:
 
 
 def fit_array(x: DenseTensor, options: Options) -> Factorization:
-    if not x.on_disk or options.objective.by_entry:
+    if not x.on_disk or options.objective.by_entry or options.normalize is not None:
         return fitted(x, options)
     if (source := DenseSource(x, [[mode] for mode in range(len(x.shape))])).readable:
         return fitted(x, options)

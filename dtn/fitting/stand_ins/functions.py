@@ -179,6 +179,8 @@ def fit_function(function: FunctionTensor, options: Options) -> Factorization:
         raise InputError("a function may have at most 1e300 entries, so that its norm is a number")
     x, group = CachedFunction(function, options.max_evaluations), function.group
     options.objective.entries(x)  # it refuses what needs stored entries
+    if options.normalize is not None:
+        raise InputError("normalize needs stored entries, not a FunctionTensor")
     resumes = (
         options.checkpoint is not None and group.broadcast(content_of(options.checkpoint)) == "checkpoint"
     )

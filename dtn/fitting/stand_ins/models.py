@@ -73,6 +73,8 @@ def _needs_entries(x: ModelTensor, options: Options) -> str | None:
     method, (kind, network) = options.parts, wanted_network(x.shape, options)
     if options.objective.by_entry:
         return options.objective.by_entry
+    if options.normalize is not None:
+        return "normalize"
     if method.direct or method.compresses or method.start == "svd":
         return f"the method {options.method!r}"
     if options.init == "range" or (options.init == "svd" and kind not in ("tt", "tucker")):
