@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dtn.arrays import Array, padded_zeros
+from dtn.arrays import Array, padded_copy, padded_zeros
 from dtn.errors import InputError
 from dtn.fitting.objectives.base import Objective
 from dtn.fitting.options import Options
@@ -148,14 +148,17 @@ class Softmax(Objective):
         column = int(np.argmin(frozen.get(home, 0)))
         logs = np.log(self.data.totals[self.target].values[:, 0] + 0.5)
         logs -= start.group.sum(logs.sum()) / self.data.label_count
+        size, has_levels = self.entry_size(network), self.family.factors_in_term(network) > 2
         for number, core in enumerate(start.cores):
-            rows = NOISE * core.matrix
-            if number != home and core.positions is not None and self.family.factors_in_term(network) > 2:
-                rows = rows + LEVEL * np.where(scales.column_sums(start, number) < 0, -1, 1)
-            rows = np.where(frozen.get(number, False), 0, self.entry_size(network) * rows)
+            narrow = _like(core, padded_copy(core.matrix, self.dtype))
+            rows = narrow.matrix
+            rows *= NOISE * size
+            if has_levels and number != home and core.positions is not None:
+                rows += LEVEL * size * np.where(scales.column_sums(start, number) < 0, -1, 1)
+            if number in frozen:
+                rows[:, frozen[number]] = self.roles.ones[number][frozen[number]]
             rows[:, column] = logs if number == home else 1
-            rows = np.where(self.roles.ones.get(number, False), 1, rows)
-            start.cores[number] = scales.with_matrix(core, rows.astype(self.dtype))
+            start.cores[number] = narrow
         return start
 
     def schedule(self, network: Network) -> Schedule:
@@ -192,7 +195,7 @@ class Softmax(Objective):
         network, terms = model.network, {}
         shrinkage, rate = self._shrinkage(network, stage.stiffness), RATE * self.entry_size(network)
         for core, weights in shrinkage.weights.items():
-            centres, sizes = shrinkage.columns(model, core)
+            centres, sizes, _ = shrinkage.columns(model, core)
             pulls = stage.penalty.ridge * self.data.all.events * shrinkage.pulls(core, sizes)
             rates = np.where(shrinkage.held.get(core, np.zeros(len(sizes), bool)), 0, rate)
             terms[core] = weights, np.array([pulls, centres, rates])
@@ -234,15 +237,13 @@ class Softmax(Objective):
         group, factors, total = model.group, {}, self.source.x.sum()
         shrinkage = self._shrinkage(model.network, stage.stiffness)
         finished = _centred(model, model.network.core_of(self.target), self.roles)
-        for core, weights in shrinkage.weights.items():
+        unit = total / self.data.all.events
+        for core in self.roles.free:
             if modes := model.network.modes(core):
-                centres, sizes = shrinkage.columns(model, core)
-                distances = group.sum(weights @ np.square(model.cores[core].matrix - centres)) * (sizes > 0)
+                _, sizes, spreads = shrinkage.columns(model, core)
                 plain = penalties.plain_pulls(finished, core, self.family.has_components)
-                ratio = shrinkage.pulls(core, sizes) @ distances / (plain @ distances or math.inf)
-                roots = group.sum(
-                    np.sqrt(self.data.totals[modes[0]].values * total / self.data.all.events).sum()
-                )
+                ratio = shrinkage.pulls(core, sizes) @ spreads / (plain @ spreads or math.inf)
+                roots = group.sum(np.sqrt(unit * self.data.totals[modes[0]].values).sum())
                 factors[model.modes[modes[0]]] = float(stage.penalty.ridge * total / roots * ratio)
         return factors
 
@@ -301,7 +302,7 @@ class SoftmaxOfNewRows(Softmax):
             pulls = penalties.plain_pulls(fitted, core, has_components=False)
         else:
             pulls = factor / math.sqrt(unit) * penalties.plain_pulls(fitted, core, self.family.has_components)
-        centres, sizes = penalties.plain_columns(fitted, core)
+        centres, sizes, _ = penalties.plain_columns(fitted, core)
         rates = np.where(self._frozen(network).get(core, False), 0, RATE * sizes)
         weights = np.sqrt(self.data.totals[mode].values[:, 0]).astype(self.dtype)
         return {core: (weights, np.array([pulls, centres, rates]))}
@@ -316,11 +317,9 @@ class SoftmaxOfNewRows(Softmax):
 def _centred(model: Factorization, home: int, roles: Roles) -> Factorization:
     if home not in roles.free or home in roles.nonnegative:
         return model
-    cores, means = (
-        list(model.cores),
-        np.where(roles.ones.get(home, False), 0, scales.column_means(model, home)),
-    )
-    cores[home] = scales.with_matrix(cores[home], cores[home].matrix - means)
+    cores = list(model.cores)
+    cores[home] = scales.with_matrix(cores[home], cores[home].matrix)
+    cores[home].matrix[...] -= np.where(roles.ones.get(home, False), 0, scales.column_means(model, home))
     return replace(model, cores=cores)
 
 

@@ -25,6 +25,7 @@ TINY = 1e-30
 class Columns(NamedTuple):
     centres: Array  # what the penalty pulls each column's entries towards
     sizes: Array
+    spreads: Array  # the mean squared distance from the centre
 
 
 def columns(model: Factorization, core: int, weights: Array, stiffness: float = 1.0) -> Columns:
@@ -37,8 +38,9 @@ def columns(model: Factorization, core: int, weights: Array, stiffness: float = 
 
     sums = np.sum(threads.each(moments, threads.spans(len(rows), 1 + BLOCK_ENTRIES // rows.shape[1])), axis=0)
     means, squares = model.group.sum(sums) if model.network.modes(core) else sums
-    sizes = np.sqrt(stiffness * (squares - means**2).clip(0) + MEAN_SHARE * means**2)
-    return Columns((1 - MEAN_SHARE / stiffness) * means, sizes)
+    variances, centres = (squares - means**2).clip(0), (1 - MEAN_SHARE / stiffness) * means
+    sizes = np.sqrt(stiffness * variances + MEAN_SHARE * means**2)
+    return Columns(centres, sizes, variances + (means - centres) ** 2)
 
 
 def plain_columns(model: Factorization, core: int) -> Columns:
@@ -64,8 +66,8 @@ class Shrinkage:
     stiffness: dict[int, float] = field(default_factory=dict)  # of the cores for which it is not one
 
     def columns(self, model: Factorization, core: int) -> Columns:
-        centres, sizes = columns(model, core, self.weights[core], self.stiffness.get(core, 1.0))
-        return Columns(centres, np.where(self.held.get(core, False), 0, sizes))
+        found = columns(model, core, self.weights[core], self.stiffness.get(core, 1.0))
+        return Columns(*(np.where(self.held.get(core, False), 0, field) for field in found))
 
     def pulls(self, core: int, sizes: Array) -> Array:
         """The penalty's slope at an entry, over its row's weight and its distance from the centre."""
