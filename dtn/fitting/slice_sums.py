@@ -45,7 +45,7 @@ def summed_at_owners(parts: list[tuple[Array, Array]], group: Group) -> tuple[Ar
 
 def data_totals(x: SparseTensor | DenseTensor, mode: int) -> tuple[Array, Array]:
     """This process's positions in a mode, and the count, sum and squared norm of each slice's entries."""
-    positions: Array
+    totals: Array
     if isinstance(x, SparseTensor):
         positions = distinct(x.columns[mode])
         ids = Numbering(positions).ids(x.columns[mode], np.uint32)
