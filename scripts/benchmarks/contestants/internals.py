@@ -1,5 +1,6 @@
 """Parts of dtn that have no public interface."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,11 @@ def _gather(ids: Any, factor: Any, out: Any, column: int, lanes: Any) -> None:
     store(out, 0, column, total)
 
 
+def _compiled_time(call: Callable[[], Any]) -> float:
+    call()  # A first call that compiles would use up all of `best_time`'s budget.
+    return best_time(call)[0]
+
+
 def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
     """A sweep's products, and loops that only add up the rows that they load, one factor at a time."""
     source, rng = _source(path), np.random.default_rng(0)
@@ -36,9 +42,9 @@ def kernel_and_gather(path: str, rank: int) -> dict[str, float]:
     for mode in range(len(factors)):
         copy, _ = source.serving(mode)
         others = [factors[other] for other in copy.modes if other != mode]
-        seconds["kernel"] += best_time(partial(products.khatri_rao, copy, mode, others))[0]
+        seconds["kernel"] += _compiled_time(partial(products.khatri_rao, copy, mode, others))
         loaded = [*(copy.long_fibers.ids if copy.long_fibers else copy.ids[:-1]), copy.ids[-1]]
         for ids, factor in zip(loaded, [factors[other] for other in copy.modes[1:]], strict=True):
             for panel in products.panels(out):
-                seconds["gather"] += best_time(partial(_gather, ids, factor, out, *panel))[0]
+                seconds["gather"] += _compiled_time(partial(_gather, ids, factor, out, *panel))
     return seconds

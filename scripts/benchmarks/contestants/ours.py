@@ -94,7 +94,7 @@ def calls_to_fits(path: str, rank: int, targets: list[float], most_sweeps: int, 
     The clock runs from arrays in memory until the model is returned.
     """
     entries = inputs.read_sparse(path)
-    warm_up(len(entries[2]), rank, **options)
+    dtn.fit(dtn.SparseTensor(*entries), rank, max_sweeps=1, **options)  # loads the kernels
 
     @cache
     def call(sweeps: int) -> Result:
