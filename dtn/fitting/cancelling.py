@@ -4,6 +4,7 @@ A component that the others cancel pays for its squared norm. One that they do n
 and so is not biased. The price follows the squared error that is left, so it vanishes on exact data.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from dtn.arrays import Array
 PRICE = (
     0.06  # components as large as the tensor may cancel only if that lowers the squared error by this share
 )
+TOLERATED_RATIO = 1.15
+SURCHARGE_SLOPE = 40
+MOST_SURCHARGE = 12  # with no limit, exact data whose components do cancel could not be reached
 
 
 def weight_for(fit: float) -> float:
@@ -27,7 +31,14 @@ def cancelled_shares(grams: Sequence[Array]) -> Array:
     return np.minimum(-np.minimum(overlaps, 0).sum(axis=1), squares) / np.where(squares > 0, squares, 1)
 
 
+def _surcharge(grams: Sequence[Array]) -> float:
+    """The price rises with ‖weights‖ / ‖model‖, since a nearly exact fit would otherwise pay too little."""
+    overlaps = np.prod(grams, axis=0)
+    ratio = math.sqrt(overlaps.trace() / overlaps.sum()) if overlaps.sum() > 0 else 1.0
+    return float(np.clip(1 + SURCHARGE_SLOPE * (ratio - TOLERATED_RATIO), 1, MOST_SURCHARGE))
+
+
 def column_ridges(grams: Sequence[Array], factor: int, weight: float) -> Array:
     """The penalty as a ridge on each column of one factor."""
     others = [gram.diagonal() for number, gram in enumerate(grams) if number != factor]
-    return weight * cancelled_shares(grams) * np.prod(others, axis=0)
+    return weight * _surcharge(grams) * cancelled_shares(grams) * np.prod(others, axis=0)

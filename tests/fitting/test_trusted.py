@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from explicit import as_function, as_sparse, true_fit
+from real_flights import flights
 from tensorly import datasets
 
 import dtn
@@ -44,6 +45,19 @@ def test_no_components_cancel_in_the_serology_data(rank, form):
     plain = dtn.fit(array, rank, method="als", max_sweeps=300, tol=0)
     assert cancellation(model) < 1.3 < cancellation(plain)
     assert true_fit(model, array) > 0.99 * plain.run.fit
+
+
+def test_no_components_cancel_in_a_nearly_exact_fit_of_the_flights():
+    model = dtn.fit(dtn.read(flights(), modes=["day", "carrier", "origin"]), 25)
+    assert cancellation(model) < 1.3 and model.run.fit > 0.999
+
+
+def test_exact_data_are_recovered_even_if_their_components_cancel():
+    rng = np.random.default_rng(0)
+    factors = [rng.normal(size=(size, 1)) + 0.3 * rng.normal(size=(size, 2)) for size in SHAPE]
+    array = dtn.CP([1, -1], factors).to_dense()
+    model = dtn.fit(array, 2)
+    assert missed(model, array, array) < 1e-6 and cancellation(model) > 1.3
 
 
 def test_components_that_do_not_cancel_are_not_shrunk():
