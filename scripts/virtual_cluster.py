@@ -354,6 +354,7 @@ def one_sweep(load, processes, bandwidth=BANDWIDTH, sweeps=3, **options):
 
         with suppress(Measured):
             dtn.fit(load(group), callback=after_sweep, max_sweeps=sweeps + 9, tol=0, threads=1, **options)
+            raise RuntimeError("the fit ended before its sweeps were measured")
 
     return min(simulate(program, processes, bandwidth).phases[1 : sweeps + 1])
 
