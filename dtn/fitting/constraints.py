@@ -109,7 +109,11 @@ class Nonnegative(Unconstrained):
         blocks = threads.spans(len(rows), max(32, BLOCK_ENTRIES // width // passes * 3))
         peaks = problem.model.group.max(np.max(threads.each(improve, blocks), axis=0))
         if not peaks.all():  # a trace lets the next solve bring a component back
-            rows[:, np.flatnonzero(peaks == 0)] = TRACE * peaks.max()
+            # Held columns are ones in any units, so they say nothing of the other entries' size.
+            size = peaks[free].max()
+            if not size and self.held is not None:
+                size = problem.model.group.max(float(before[:, free].max(initial=0)))
+            rows[:, np.flatnonzero(peaks == 0)] = TRACE * size
         problem.kept_right_side = right
         return self._finished(problem, positions, rows)
 

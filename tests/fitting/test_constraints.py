@@ -205,3 +205,14 @@ def test_the_table_of_ranks_points_to_the_planted_one(run_dtn, tmp_path, name, p
 def test_a_ridge_that_leaves_nothing_to_sample_is_refused(method):
     with pytest.raises(dtn.InputError, match="shrunk the model to zero"):
         dtn.fit(np.full((3, 3, 3), 0.01), 2, method=method, ridge=0.1)
+
+
+def test_nonnegative_pitf_does_not_depend_on_the_units():
+    """Most columns fall to zero here, and the trace that they keep must be small beside the data."""
+    array = np.zeros((3, 2, 4, 3))
+    array[-1, -1, -1, -1] = 1
+    fits = [
+        dtn.fit(scale * array, 2, "pitf", nonnegative=True, method="als", max_sweeps=6).run.fit
+        for scale in (1, 2.0**-100)
+    ]
+    assert fits[1] == pytest.approx(fits[0], abs=1e-6)
