@@ -157,7 +157,7 @@ def descend(problem: SmallProblem, cores: Cores, most_steps: int) -> tuple[Cores
         if not (scale := matrix.diagonal().max(initial=0)) > 0:
             break
         # The model does not change along its gauges, so the matrix is singular without some damping.
-        damping = max(damping or FIRST_DAMPING * scale * loss / problem.squares, 1e-14 * scale)
+        damping = max(damping or FIRST_DAMPING * scale * (loss / problem.squares), 1e-14 * scale)
         step = np.linalg.solve(matrix + damping * np.eye(len(free)), slope)
         trial = problem.moved(cores, free, step)
         with np.errstate(over="ignore", invalid="ignore"):  # such a step is turned down like any other

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from explicit import NETWORKS
 
-from dtn.fitting.gauss_newton import SmallProblem
+from dtn.fitting.gauss_newton import SmallProblem, descend
 from dtn.fitting.structure import network_for
 from dtn.networks.merging import merged_network
 
@@ -24,3 +24,12 @@ def test_the_normal_equations_are_those_of_the_jacobian(name):
     matrix, slope = problem.normal_equations(cores)
     assert np.allclose(matrix, jacobian @ jacobian.T)
     assert np.allclose(slope, jacobian @ (array - problem.values(cores)).ravel())
+
+
+def test_a_descent_works_where_the_squared_norm_is_near_the_largest_float():
+    rng, network = np.random.default_rng(0), network_for("ia,ja,ka->ijk", 1, 3)
+    cores = [1e40 * (1 + rng.random((size, 1))) for size in (3, 4, 5)]
+    free = [np.ones(core.shape, bool) for core in cores]
+    problem = SmallProblem(network, np.einsum("ia,ja,ka->ijk", *cores), 0.0, free, [], False)
+    _, loss, _ = descend(problem, [core * rng.uniform(0.8, 1.2, core.shape) for core in cores], 20)
+    assert loss < 1e-20 * problem.squares
