@@ -92,14 +92,22 @@ class Core:
     def local_gram(self, width: int) -> Array:
         """The float64 Gram matrix of this process's values, taken as rows of `width`."""
 
-        def make() -> Array:
+        def summed(dtype: Any) -> Array:
             rows = self.values.reshape(-1, width)
             blocks = threads.spans(len(rows), max(4 * width, BLOCK_ENTRIES // width))
 
             def partial(share: slice) -> Array:
-                return sum((rows[block].T @ rows[block] for block in blocks[share]), np.zeros((width, width)))
+                pieces = (np.asarray(rows[block], dtype) for block in blocks[share])
+                with np.errstate(over="ignore", invalid="ignore"):
+                    return sum((piece.T @ piece for piece in pieces), np.zeros((width, width)))
 
             return np.sum(threads.each(partial, threads.shares(len(blocks), 1)), axis=0)
+
+        def make() -> Array:
+            gram = summed(self.values.dtype)
+            # A float32 core can hold values whose squares float32 cannot.
+            is_sound = self.values.dtype != np.float32 or 1e-20 < gram.trace() < math.inf
+            return gram if is_sound else summed(np.float64)
 
         return self.derived("local gram", make)
 

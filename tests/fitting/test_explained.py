@@ -102,3 +102,9 @@ def test_similar_shows_the_shares_and_takes_the_data(run_dtn, tmp_path):
     assert list(table.similar_src) == ["b", "a", "twin", "rare"]
     np.testing.assert_allclose(table.explained, model.explained("src"))
     np.testing.assert_allclose(table.similar_explained, model.explained("src")[[1, 0, 3, 2]])
+
+
+@pytest.mark.parametrize("scale", [1e-28, 1e30])
+def test_a_float32_train_whose_squares_are_out_of_range(scale):
+    array = scale * counts()
+    check(dtn.fit(sparse(array), 2, "tt", dtype="float32", max_sweeps=2), array, atol=1e-4)
