@@ -33,6 +33,14 @@ SEED_STRIDE = 1 << 32  # from one start to the next, so that nearby seeds share 
 SINGLE_RANGE = 1e-30, 1e36  # float32's own, with room for weights above and below the tensor's norm
 
 
+def _require_single_range(norm: float) -> None:
+    if not SINGLE_RANGE[0] < norm < SINGLE_RANGE[1]:
+        raise InputError(
+            f"the tensor's norm is {norm:.3g}, but a float32 model needs {SINGLE_RANGE[0]:g} to "
+            f"{SINGLE_RANGE[1]:g}; rescale its values, or leave dtype out"
+        )
+
+
 def _source(x: Tensor, options: Options) -> tuple[Source, Normalization | None]:
     entries, network = options.objective.entries(x), structure.asked_network(options, len(x.shape))
     normalization = None
@@ -50,11 +58,8 @@ def _source(x: Tensor, options: Options) -> tuple[Source, Normalization | None]:
     if source.readable and not source.norm:
         which = "unknown or zero" if options.missing else "zero"
         raise InputError(f"every entry of the tensor is {which}, so there is nothing to fit")
-    if options.dtype == "float32" and source.readable and not SINGLE_RANGE[0] < source.norm < SINGLE_RANGE[1]:
-        raise InputError(
-            f"the tensor's norm is {source.norm:.3g}, but a float32 model needs {SINGLE_RANGE[0]:g} to "
-            f"{SINGLE_RANGE[1]:g}; rescale its values, or leave dtype out"
-        )
+    if options.dtype == "float32" and source.readable:
+        _require_single_range(source.norm)
     if options.objective.moves_rows:
         source.own_touched_rows()
     return source, normalization
@@ -79,6 +84,8 @@ def _run_start(
     checkpoint = Checkpoint(plan.x, options, meter, number)
     with meter.phase("prepare"):
         parts = parts_for(source, options, plan.family, plan.roles, seed, meter)
+        if options.dtype == "float32" and not source.readable:  # only now is there an estimate of its norm
+            _require_single_range(parts.objective.norm)
         schedule = Finished() if direct.is_final(options) else parts.objective.schedule(blank.network)
         source.arrange()
     with meter.phase("start"):

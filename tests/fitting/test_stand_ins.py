@@ -110,3 +110,21 @@ def test_entries_that_are_not_counted_are_not_read(tmp_path, little_memory, monk
         resumed = dtn.fit(dtn.DenseTensor(file["x"]), 2, "tr", max_sweeps=10, **options)
         unbroken = dtn.fit(dtn.DenseTensor(file["x"]), 2, "tr", max_sweeps=10, tol=0)
     assert (resumed - unbroken).norm() < 1e-9 * unbroken.norm()
+
+
+@pytest.mark.parametrize("init", ["data", "svd"])
+@pytest.mark.parametrize("kind", ["tt", "tucker"])
+def test_a_nonnegative_fit_of_a_model_can_start_from_its_svds(kind, init):
+    rng = np.random.default_rng(0)
+    given = dtn.CP(None, [rng.random((size, 2)) for size in (5, 4, 3)])
+    model, dense = dtn.fit(given, 2, kind, nonnegative=True, init=init, max_sweeps=5), given.to_dense()
+    assert min(core.min() for core in model.cores) >= 0
+    assert model.run.fit == pytest.approx(1 - np.linalg.norm(model.to_dense() - dense) / given.norm())
+    assert model.run.fit > 0.8
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e40])
+def test_a_sampled_function_beyond_float32_is_refused(scale):
+    x = dtn.FunctionTensor(lambda coords: scale * (1 + coords.sum(axis=1)), (14, 13, 12))
+    with pytest.raises(dtn.InputError, match="a float32 model needs"):
+        dtn.fit(x, 1, "tt", method="leverage", dtype="float32", max_sweeps=1)

@@ -59,12 +59,16 @@ def rounded_start(x: ModelTensor, options: Options) -> tuple[Factorization | Non
     """A train, a ring or a Tucker model from the SVDs of x, if that is the start to take, and its error."""
     kind, network = wanted_network(x.shape, options)
     is_own = options.init in (None, "data", "svd") if options.is_fresh else False
-    if not is_own or options.nonnegative or options.error is not None or kind not in ("tt", "tr", "tucker"):
+    if options.nonnegative and options.init is None:  # SVDs give both signs, so they must be asked for
+        return None, math.inf
+    if not is_own or options.error is not None or kind not in ("tt", "tr", "tucker"):
         return None, math.inf
     ranks = list(network.ranks.values())
     cores, error = x.train.decomposed(kind, ranks)
     blank = Factorization(kind, network, [], x.axes, x.group)
     start = replace(blank, cores=_widened(cores, StartInputs(ModelSource(x), blank, options.seed, False)))
+    if options.nonnegative:  # the fit will drop the start's signs
+        error = math.inf
     return renamed(start, structure.asked_network(options, len(x.shape))), error
 
 
