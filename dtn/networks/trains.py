@@ -114,15 +114,20 @@ class BasisTrain:
     bases: list[Array]
     cores: list[Array]
 
-    def __sub__(self, other: "BasisTrain") -> "BasisTrain":
+    def finest_part(self, error: float) -> "BasisTrain":
+        """What rounding to a relative error would take away; the whole train, if that is nothing."""
+        whole = self.orthonormal()
+        coarse, made = rounded(whole.cores, None, min(error, 0.5))
+        if made < 1e-14:
+            return whole
         cores = []
-        for ours, theirs in zip(self.cores, other.cores, strict=True):
-            cores.append(np.zeros(np.add(ours.shape, theirs.shape)))
-            cores[-1][: ours.shape[0], : ours.shape[1], : ours.shape[2]] = ours
-            cores[-1][ours.shape[0] :, ours.shape[1] :, ours.shape[2] :] = theirs
+        for ours, theirs in zip(whole.cores, coarse, strict=True):
+            before, width, after = ours.shape
+            cores.append(np.zeros((before + len(theirs), width, after + theirs.shape[2])))
+            cores[-1][:before, :, :after], cores[-1][before:, :, after:] = ours, theirs
         cores[0] = cores[0][:1] - cores[0][1:]
         cores[-1] = cores[-1].sum(axis=2, keepdims=True)
-        return BasisTrain([np.hstack(pair) for pair in zip(self.bases, other.bases, strict=True)], cores)
+        return BasisTrain(whole.bases, left_orthonormal(cores))
 
     def at(self, coords: Array) -> Array:
         widest = max(core[0].size for core in self.cores)
@@ -135,6 +140,16 @@ class BasisTrain:
         for basis, core, positions in zip(self.bases, self.cores, coords.T, strict=True):
             rows.append(advanced(rows[-1], basis[positions], core))
         return rows
+
+    def peak_near(self, coords: Array) -> Array:
+        """From the largest value among some positions, climb once along each mode."""
+        point = coords[np.abs(self.at(coords)).argmax()].copy()
+        lefts, right = self.prefixes(point[None]), np.ones(1)
+        for k in range(len(point) - 1, -1, -1):
+            reduced = self.cores[k] @ right
+            point[k] = np.abs(self.bases[k] @ (lefts[k][0] @ reduced)).argmax()
+            right = reduced @ self.bases[k][point[k]]
+        return point
 
     def orthonormal(self) -> "BasisTrain":
         """The same train, left-orthonormal over bases whose columns have a mean square of one."""

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dtn.arrays import Array
+from dtn.parallel import memory
 from dtn.parallel.routing import Route, fingerprints, part_of
 from dtn.tensors.function import FunctionTensor
 
 BATCH = 1 << 16  # the most coordinates in one call of the function
+MEMORY_SHARE = 0.1  # later values are not kept, since sorting takes a few times the room
 
 
 class OutOfValues(Exception):
@@ -84,6 +86,8 @@ class ValueCache:
         self.after_batch: Callable[[], object] = lambda: None
         self.packing = Packing(x.shape)
         self._used, self._restored = _Table(), _Table()
+        room = MEMORY_SHARE * self.group.min(memory.allowance(self.group)) * self.group.size
+        self._most_kept = room / (8 + 8 * len(self.packing.firsts))
 
     @property
     def left(self) -> float:
@@ -124,7 +128,8 @@ class ValueCache:
         for start in range(0, counts.max(), BATCH):
             batch, sizes = new[start : start + BATCH], np.clip(counts - start, 0, BATCH)
             values[batch] = self._computed(words[firsts[batch]], sizes[: self.group.process].sum())
-            self._used.add(keys[batch], values[batch])
+            if self.evaluations < self._most_kept:
+                self._used.add(keys[batch], values[batch])
             self.evaluations += int(sizes.sum())
             self.after_batch()
         return values[inverse]

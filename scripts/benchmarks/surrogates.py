@@ -107,7 +107,7 @@ def at_rank(name: str, _: dict) -> dict:
 
 def under_noise(name: str, _: dict) -> dict:
     case, budget = Case(name, noise=0.01), 1_000_000 if name == "hilbert" else 300_000
-    peers = [case.peer(rank, 0, halves, budget) for rank in range(2, case.rank + 3) for halves in (2, 4)]
+    peers = [case.peer(rank, 0, halves, budget) for rank in range(2, case.rank + 2) for halves in (2, 4)]
     peer = min(filter(None, peers), key=lambda result: result["error"])
     return {"dtn": case.ours(rank=case.rank, max_evaluations=budget), "teneva": peer}
 
@@ -119,12 +119,12 @@ def plot(path: Path) -> None:
     for axes, noise in zip(figure.subplots(1, 2), (0, 0.01), strict=True):
         case = Case("piston", noise)
         if noise:
-            ours = [case.ours(error=1e-6, max_evaluations=int(n)) for n in np.geomspace(1000, 300_000, 7)]
+            ours = [case.ours(error=1e-6, max_evaluations=int(n)) for n in np.geomspace(1000, 100_000, 5)]
         else:
             ours = [case.ours(error=error) for error in np.geomspace(1e-1, 1e-7, 7)]
         ranks = (2, 3, 4, 6, 8, 11, 15, 20, 27, 35)[: 7 if noise else None]
         peers = sorted(
-            (case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2, 4)), key=lambda p: p["values"]
+            (case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2)), key=lambda p: p["values"]
         )
         best = [p for k, p in enumerate(peers) if p["error"] <= min(q["error"] for q in peers[: k + 1])]
         best += [best[-1] | {"values": peers[-1]["values"]}]

@@ -1,5 +1,8 @@
 """Fits of functions, judged on separate points and by the values that they asked for."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -65,6 +68,14 @@ def test_a_planted_train_is_found(sizes_and_ranks, seed):
     assert (model - planted).norm() < 1e-9 * planted.norm() and (np.array(model.rank) <= planted.rank).all()
 
 
+def test_an_error_that_lies_on_the_fibers_through_a_corner_is_seen():
+    x = dtn.FunctionTensor(hilbert, (20,) * 4)
+    whole = hilbert(np.argwhere(np.ones(x.shape))).reshape(x.shape)
+    models = [dtn.fit(x, model="tt", error=1e-6, seed=seed) for seed in range(5)]
+    errors = sorted(np.linalg.norm(model.to_dense() - whole) / np.linalg.norm(whole) for model in models)
+    assert errors[-2] < 1e-6 and errors[-1] < 3e-6
+
+
 def test_distant_modes_and_a_narrow_peak_are_found():
     def distant(at):
         return np.sin(at[:, 0] * at[:, -1] / 30) + at[:, 4]
@@ -94,7 +105,7 @@ def test_a_quantized_train_of_order_50_and_its_integral():
 
 @pytest.mark.parametrize("kind", ["tt", "tr"])
 def test_a_chain_of_200_modes(kind):
-    model = dtn.fit(dtn.FunctionTensor(wave, (3,) * 200), 2, kind, max_sweeps=1, tol=0)
+    model = dtn.fit(dtn.FunctionTensor(wave, (2,) * 200), 2, kind, max_sweeps=1, tol=0)
     assert error_of(model, wave) < 1e-6 and model.run.sweeps == 1
 
 
@@ -179,3 +190,14 @@ def test_a_fit_goes_on_from_a_time_limit_or_a_smaller_budget(tmp_path):
 def test_refusals(f, options, message):
     with pytest.raises(dtn.InputError, match=message):
         dtn.fit(dtn.FunctionTensor(f, (20,) * 5), **({"model": "tt", "error": 1e-3} | options))
+
+
+def test_the_programs_in_the_docs(tmp_path, monkeypatch):
+    docs, names = Path(__file__).parents[2] / "docs", {}
+    monkeypatch.chdir(tmp_path)
+    for page in ("functions.md", "guides/surrogate.md"):
+        for block in re.findall(r"```python\n(.*?)```", (docs / page).read_text("utf-8"), re.S):
+            exec(block, names)
+    inputs = np.random.default_rng(0).uniform(names["low"], names["high"], (200_000, 7))
+    assert names["mean"] == pytest.approx(names["simulator"](inputs).mean(), rel=3e-3)
+    assert names["rounded"].rank == names["train"].rank

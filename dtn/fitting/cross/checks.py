@@ -10,6 +10,21 @@ from dtn.networks.trains import BasisTrain
 from dtn.tensors.checks import length
 from dtn.tensors.values import ValueCache
 
+MOST_BOXES = 128
+FINE = 30  # components below so many times the error count as fine
+
+
+def _boxes(peaks: Array, shape: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The ends of boxes around two peaks. Each box spans one whole mode, and a third are single fibers."""
+    turns = np.arange(count)
+    reach = np.where(turns < count // 3, 0, float(shape.max()) ** (rng.random(count) - 1) / 2)
+    reach = (reach[:, None] * shape).astype(np.int64)
+    centres = peaks[np.where(turns < count // 3, 0, turns % 2)]
+    low, high = np.maximum(centres - reach, 0), np.minimum(centres + reach + 1, shape)
+    spanned = np.resize(rng.permutation(len(shape)), count)
+    low[turns, spanned], high[turns, spanned] = 0, shape[spanned]
+    return low, high
+
 
 @dataclass(frozen=True)
 class Checks:
@@ -20,21 +35,40 @@ class Checks:
     weights: Array
 
     @classmethod
-    def drawn(
-        cls, cache: ValueCache, count: int, rng: np.random.Generator, guide: BasisTrain | None = None
-    ) -> "Checks":
-        """Uniform points; with a `guide`, half of them in proportion to its squares instead.
+    def uniform(cls, cache: ValueCache, count: int, rng: np.random.Generator) -> "Checks":
+        """Every process makes this call, with the same random stream."""
+        coords = rng.integers(cache.x.shape, size=(count, len(cache.x.shape)))
+        return cls(coords, cache.at_shared(coords), np.ones(count))
 
-        An error often lies in a corner or at a peak, which few uniform points would reach.
-        Every process makes this call, with the same random stream.
+    @classmethod
+    def guided(
+        cls, cache: ValueCache, count: int, rng: np.random.Generator, train: BasisTrain, error: float
+    ) -> "Checks":
+        """The same for a train that has about this error, which often lies where few uniform points fall.
+
+        So a third of the points follow the squares of the train's finest components, and a third lie in
+        boxes of all sizes around the peaks of those and of the train.
         """
-        shape, weights = cache.x.shape, np.ones(count)
+        shape, third = np.array(cache.x.shape), count // 3
         coords = rng.integers(shape, size=(count, len(shape)))
-        if guide is not None and (size := length((guide := guide.orthonormal()).cores[-1])):
-            coords[: count // 2] = guide.drawn(count // 2, rng)
-            share = count // 2 / count
-            weights = 1 / (1 - share + share * (guide.at(coords) / size) ** 2)
-        return cls(coords, cache.at_shared(coords), weights)
+        fine = train.finest_part(FINE * error)
+        if not third or not (size := length(fine.cores[-1])):
+            return cls(coords, cache.at_shared(coords), np.ones(count))
+        coords[:third] = fine.drawn(third, rng)
+        low, high = _boxes(
+            np.array([each.peak_near(coords[:third]) for each in (train, fine)]),
+            shape,
+            min(third, MOST_BOXES),
+            rng,
+        )
+        picks = np.arange(third) % len(low)
+        coords[third : 2 * third] = rng.integers(low[picks], high[picks])
+        density = count - 2 * third + third * (fine.at(coords) / size) ** 2
+        for first, stop, times in zip(low, high, np.bincount(picks), strict=True):
+            density += (
+                times * np.prod(shape / (stop - first)) * ((first <= coords) & (coords < stop)).all(axis=1)
+            )
+        return cls(coords, cache.at_shared(coords), count / density)
 
     def __len__(self) -> int:
         return len(self.values)

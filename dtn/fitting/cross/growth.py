@@ -70,42 +70,39 @@ class _Growth:
         self.wanted = 1.0
         self.error_at_new_rows = math.inf
         self.surprises = 0  # verdicts that found an error far above any in the pool
-        self.pool = Checks.drawn(cache, FEWEST_CHECKS, rng)
+        self.pool = Checks.uniform(cache, FEWEST_CHECKS, rng)
         while not self.pool.values.any():
             if len(self.pool) >= SEARCH or cache.left < len(self.pool) + least_values(cache.x.shape):
                 raise InputError(
                     f"the function is zero at {len(self.pool)} random points, so dtn cannot fit it"
                 )
-            self.pool += Checks.drawn(cache, len(self.pool), rng)
+            self.pool += Checks.uniform(cache, len(self.pool), rng)
         first = self.pool.coords[np.abs(self.pool.values).argmax()]
         self.skeleton = Skeleton(self._values, cache.x.shape, first)
         self.best = self.milestone = _Snapshot(self.skeleton.train, math.inf, self.cache.used, 1)
-        self.coarser: BasisTrain | None = None  # the milestone before
         self.tried: list[int] = []  # points of the pool at which nothing could be mended
 
     @property
     def verdict_size(self) -> int:
         """Each surprise shows that the errors are rare and large, as at a jump, so it takes more points."""
-        usual = 2 * int(np.clip(CHECK_SHARE * self.cache.used, FEWEST_CHECKS, MOST_CHECKS))
-        return usual << min(2 * self.surprises, 4)
+        usual = FEWEST_CHECKS + 2 * int(np.clip(CHECK_SHARE * self.cache.used, FEWEST_CHECKS, MOST_CHECKS))
+        is_exact = self.best.error < 10 * FINEST  # the function has these very ranks
+        return (usual if is_exact else max(usual, 6 * FEWEST_CHECKS)) << min(2 * self.surprises, 4)
 
     def _values(self, coords: Array) -> Array:
         """It leaves enough of the budget for a verdict."""
         return self.cache.at_shared(coords, spare=2 * FEWEST_CHECKS)
 
     def _fresh_checks(self, count: int, spare: int) -> Checks:
-        """They favour the places where the train last changed, since that is where it is still wrong."""
         if (count := int(min(count, self.cache.left - spare))) < 1:
             raise OutOfValues
-        guide = self.best.train if self.coarser is None else self.best.train - self.coarser
-        return Checks.drawn(self.cache, count, self.rng, guide)
+        return Checks.guided(self.cache, count, self.rng, self.best.train, self.best.error)
 
     def _note(self, train: BasisTrain, error: float) -> None:
         now = _Snapshot(train, error, self.cache.used, max(self.skeleton.ranks))
         if error <= self.best.error:
             self.best = now
         if error < GAIN * self.milestone.error:
-            self.coarser = self.milestone.train if self.milestone.error < math.inf else None
             self.milestone = now
             if self.report:
                 self.report(now.evaluations, now.rank, now.error)

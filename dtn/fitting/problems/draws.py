@@ -1,7 +1,7 @@
 """Least squares over the draws that stand in for a tensor. Every process makes every call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -120,7 +120,8 @@ class DrawnEntries(OverEntries):
     def __init__(
         self, source: DrawnSource, model: Factorization, core: int, stage: Stage, parts: Sequence[Draws]
     ) -> None:
-        super().__init__(source, model, core, stage)
+        # Going past the solution would need the whole Gram matrix of a wide core.
+        super().__init__(source, model, core, replace(stage, relaxation=0.0))
 
         def batch(make: Callable[[], Entries]) -> Batch:
             entries = make()
