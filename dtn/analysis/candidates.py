@@ -108,7 +108,7 @@ class Candidates:
         full = {mode: keys[mode][queries] for mode in keys} | {mode: habits[mode][entries] for mode in habits}
         sums = np.zeros((count, self.width))
         np.add.at(sums, queries, self.vectors(full, len(queries)) * repeats[:, None])
-        return sums, np.bincount(queries, repeats, count)
+        return sums, np.bincount(queries, repeats, count).astype(np.float64)  # with no entries it is integer
 
     def values(self, vectors: Array, span: slice = slice(None)) -> Array:
         """(queries, labels) values at `positions[span]`. Not collective."""

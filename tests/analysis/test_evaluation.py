@@ -59,7 +59,7 @@ def test_tied_scores_go_to_the_earlier_label(seed, top):
     check(found, users @ items.T, hits, seen, top, seen.sum(0))
 
 
-@pytest.mark.mpi
+@pytest.mark.every_count
 def test_a_mode_that_the_data_lacks_is_averaged(group):
     (model, dense), rng = small_model("tucker"), np.random.default_rng(2)
     model, hits, seen = spread(model, group), rng.random((5, 6)) < 0.3, rng.random(SHAPE) < 0.1
