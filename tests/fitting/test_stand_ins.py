@@ -128,3 +128,11 @@ def test_a_sampled_function_beyond_float32_is_refused(scale):
     x = dtn.FunctionTensor(lambda coords: scale * (1 + coords.sum(axis=1)), (14, 13, 12))
     with pytest.raises(dtn.InputError, match="a float32 model needs"):
         dtn.fit(x, 1, "tt", method="leverage", dtype="float32", max_sweeps=1)
+
+
+def test_a_large_file_whose_sampled_fibers_are_zero_is_refused_for_that(tmp_path, little_memory):
+    array = np.zeros((40, 45, 50))
+    array[-1, -1, -1] = 2
+    np.save(tmp_path / "x.npy", array)
+    with pytest.raises(dtn.InputError, match="every value that was sampled is zero"):
+        dtn.fit(dtn.read(tmp_path / "x.npy"), 1)

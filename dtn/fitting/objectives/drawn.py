@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from dtn.errors import InputError
 from dtn.fitting.objectives.squared import Squared
 from dtn.fitting.problems.base import Problem
 from dtn.fitting.problems.draws import DrawnEntries, DrawnFibers, DrawnRows, DrawnStage
@@ -76,6 +77,11 @@ class SquaredOverDraws(Squared):
 
     @cached_property
     def norm(self) -> float:
+        if not self.source.norm:
+            raise InputError(
+                "every value that was sampled is zero. If the tensor has a few nonzeros, give them as a "
+                "sparse tensor, or use enough processes to hold it in memory"
+            )
         return sizing.usable_norm(self.source.norm)
 
     def schedule(self, network: Network) -> Schedule:
