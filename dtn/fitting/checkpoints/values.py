@@ -65,7 +65,11 @@ def keeping_values(path: Path, cache: ValueCache) -> Iterator[None]:
             saved, now = cache.evaluations, time.monotonic()
             due = now + max(LEAST_INTERVAL, (now - began) / TIME_SHARE)
 
-    cache.after_batch = lambda: group.any(time.monotonic() >= due) and save()
+    def save_if_due() -> None:
+        if group.any(time.monotonic() >= due):
+            save()
+
+    cache.after_batch = save_if_due
     try:
         yield
     except BaseException as error:

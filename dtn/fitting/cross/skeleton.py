@@ -184,7 +184,8 @@ class Skeleton:
 
     def _row_sizes(self, wanted: list[_Link]) -> list[Array]:
         """For these links, (rows before, pivots): how far a change in a row moves the train, on average."""
-        gram, sizes = np.ones((1, 1)), []
+        gram = np.ones((1, 1))
+        sizes: list[Array] = []
         for link in self.links[: wanted[-1].mode + 1] if wanted else ():
             own = link.basis.T @ link.basis / len(link.basis)
             if link is wanted[len(sizes)]:

@@ -113,15 +113,15 @@ class _FunctionFit:
             return self._judged(
                 self._from_train(cross, train, replace(self.inner, max_sweeps=2)), cross, stop
             )
-        if stop == "noise" and cross.error > (
-            2 * cross.wanted if self.asked.error else max(NEGLIGIBLE, 2 * cross.wanted)
-        ):
+        harmless = 2 * cross.wanted if self.asked.error else max(NEGLIGIBLE, 2 * cross.wanted)
+        if stop == "noise" and cross.error > harmless:
             entries = RandomEntries(self.x, self.asked.seed)
             if (model := self._from_entries(entries, cross, train)) is not None:
                 return model
             stop = "noise" if self.cache.budget is None else "max_evaluations"
         direct_options = replace(self.asked, checkpoint=None)
         model = self._from_train(cross, train, self.last() if self.asked.error is None else direct_options)
+        assert model.run is not None
         matters = self.asked.error is not None or stop == "max_evaluations"
         return self._judged(model, cross, stop if matters and model.run.stop not in EARLY_STOPS else None)
 

@@ -8,6 +8,7 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.fitting import structure
 from dtn.fitting.fit import fitted
+from dtn.fitting.loop import EARLY_STOPS
 from dtn.fitting.options import Options
 from dtn.fitting.starts.named import StartInputs
 from dtn.layouts.model import ModelSource, ModelTensor
@@ -86,22 +87,32 @@ def _needs_entries(x: ModelTensor, options: Options) -> str | None:
     return "a core with two data modes" if merges_modes(network) else None
 
 
+def _from_cores(x: ModelTensor, options: Options) -> Factorization:
+    start, start_error = rounded_start(x, options)
+    if start is None or not options.max_sweeps or options.ridge or options.dtype:
+        return fitted(x, options, start)
+    stop = "converged"
+    if start_error >= FINEST_SWEEP or not options.tol:
+        swept = fitted(x, options, start)
+        assert swept.run is not None
+        # A ring that has more rank than it needs has nearly singular solves, which can raise its error.
+        if swept.run.stop in EARLY_STOPS or 1 - swept.run.fit <= start_error + FINEST_SWEEP:
+            return swept
+        stop = swept.run.stop
+    model = fitted(x, replace(options, max_sweeps=0, starts=1, checkpoint=None), start)
+    assert model.run is not None
+    model.run.update(fit=1 - start_error, stop=stop)
+    return model
+
+
 def fit_model(x: ModelTensor, options: Options) -> Factorization:
     if reason := _needs_entries(x, options):
         try:
             return fitted(x.restored(), options)
         except InputError as error:
             raise InputError(f"{reason} works on the entries of a model: {error}") from None
-    start, error = rounded_start(x, options)
-    unswept = replace(options, max_sweeps=0, starts=1, checkpoint=None)
-    is_plain = options.max_sweeps and not options.ridge and not options.dtype
-    model = fitted(x, unswept if is_plain and error < FINEST_SWEEP and options.tol else options, start)
+    model = _from_cores(x, options)
     assert model.run is not None
-    if is_plain and (not model.run.sweeps or 1 - model.run.fit > error + FINEST_SWEEP) and start is not None:
-        # A ring that has more rank than it needs has nearly singular solves, which can raise its error.
-        model = fitted(x, unswept, start) if model.run.sweeps else model
-        assert model.run is not None
-        model.run.update(fit=1 - error, stop="converged")
     model.run["nnz"] = x.nnz
     if options.error is not None and x.error_made is not None and not model.run.sweeps and not options.dtype:
         model.run["fit"] = 1 - x.error_made
