@@ -123,16 +123,14 @@ def plot(path: Path) -> None:
         else:
             ours = [case.ours(error=error) for error in np.geomspace(1e-1, 1e-7, 7)]
         ranks = (2, 3, 4, 6, 8, 11, 15, 20, 27, 35)[: 7 if noise else None]
-        peers = sorted(
-            (case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2)), key=lambda p: p["values"]
-        )
+        peers = sorted((case.peer(r, 0, h, 10**9) for r in ranks for h in (1, 2)), key=lambda p: p["values"])
         best = [p for k, p in enumerate(peers) if p["error"] <= min(q["error"] for q in peers[: k + 1])]
         best += [best[-1] | {"values": peers[-1]["values"]}]
         for label, results in (("dtn", ours), ("teneva, best setting within the values", best)):
             axes.loglog([r["values"] for r in results], [r["error"] for r in results], "o-", label=label)
         axes.set(xlabel="function values", ylabel="relative error", title="1% noise" if noise else "no noise")
         axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(path, dpi=90)
 
 

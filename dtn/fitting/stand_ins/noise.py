@@ -24,7 +24,7 @@ from dtn.tensors.entries import position_type
 from dtn.tensors.values import CachedFunction
 
 # Entries for each unknown. The model's error is about the noise over the square root of this.
-FEWEST, USUAL, MOST = 2, 64, 1024
+FEWEST, USUAL, MOST = 6, 64, 1024
 BLOCK = 64  # entries from one random stream, so that a larger sample holds the smaller
 TRIMMED = 0.15  # of the held-out error may go to lowering the ranks, which adds at most 1.2% to it
 GAIN = 0.998  # higher ranks must bring the held-out error below this share
