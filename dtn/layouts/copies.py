@@ -148,7 +148,7 @@ def _sort_by_ids(arrays: list[Array], numberings: Sequence[Numbering]) -> None:
     A mode's positions are two ascending runs, the owned ones and the rest. So moving the rest to the back,
     mode by mode, sorts the ids for much less than the counting sorts would cost.
     """
-    places = np.empty(len(arrays[0]), position_type(len(arrays[0])))
+    places: Array = np.empty(len(arrays[0]), position_type(len(arrays[0])))
     for mode, numbering in enumerate(numberings):
         for cut in np.flatnonzero(np.diff(numbering.positions) < 0) + 1:
             fresh = ordering.run_starts(arrays[:mode]) if mode else np.zeros(len(places), bool)

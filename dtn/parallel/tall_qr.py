@@ -74,7 +74,7 @@ def local_triangle(blocks: Iterable[Array]) -> Array:
     It has no more rows than the blocks have together.
     """
     blocks = iter(blocks)
-    triangle = np.linalg.qr(next(blocks), mode="r")
+    triangle: Any = np.linalg.qr(next(blocks), mode="r")  # NumPy's annotations expect a pair
     for block in blocks:
         triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
     return triangle * _signs(triangle)[:, None]
