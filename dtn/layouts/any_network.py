@@ -22,7 +22,7 @@ ROOT = "\u0a02"  # the letter that counts a piece's roots
 OUTER_GAIN = 8  # the kernel for outer products does so many multiplications for one of NumPy's batched ones
 
 
-class _Way(NamedTuple):
+class _Summation(NamedTuple):
     """How to sum a piece's nonzeros by root. `sums(starts)` has the axes ROOT and `letters`."""
 
     cost: float  # for each nonzero
@@ -65,7 +65,7 @@ def _by_contraction(
     rest: Sequence[Operand],
     needed: str,
     network: Network,
-) -> _Way:
+) -> _Summation:
     work, widest, kept, join = _joiner(copy, slices, early, needed, network)
 
     def sums(starts: Array) -> Array:
@@ -74,12 +74,12 @@ def _by_contraction(
         mttkrp.sum_runs(starts - starts[0], copy.decoded(span), join(span), total)
         return _shaped(total, kept, network)
 
-    return _Way(work, BATCH_ENTRIES // 2 // widest, kept, sums, rest)
+    return _Summation(work, BATCH_ENTRIES // 2 // widest, kept, sums, rest)
 
 
 def _by_outer_products(
     copy: Copy, slices: Sequence[Operand], rest: Sequence[Operand], needed: str, network: Network
-) -> _Way:
+) -> _Summation:
     """The last slice is not contracted with the others until their outer products are summed."""
     *middle, (last, right) = slices
     work, widest, left, join = _joiner(copy, middle, [], needed + right, network)
@@ -105,7 +105,7 @@ def _by_outer_products(
     nonzeros = (
         BATCH_ENTRIES // 2 // max(widest, outer * len(copy.starts) // max(1, len(copy.values)), outer // 8)
     )
-    return _Way(work + outer / OUTER_GAIN, nonzeros, kept, sums, rest)
+    return _Summation(work + outer / OUTER_GAIN, nonzeros, kept, sums, rest)
 
 
 def project(
@@ -122,18 +122,18 @@ def project(
     """
     after_all = bonds + (root[1] if root else "")
     after_slices = after_all + "".join(term for _, term in fixed)
-    ways = [
+    summations = [
         _by_contraction(copy, slices, [], fixed, after_slices, network),
         _by_contraction(copy, slices, fixed, [], after_all, network),
     ]
     if len(slices) > 1:
-        ways.append(_by_outer_products(copy, slices, fixed, after_slices, network))
-    way = min(ways, key=lambda way: way.cost)
-    width, most = _width(bonds, network), max(64, way.nonzeros)
+        summations.append(_by_outer_products(copy, slices, fixed, after_slices, network))
+    summation = min(summations, key=lambda summation: summation.cost)
+    width, most = _width(bonds, network), max(64, summation.nonzeros)
 
     def contribution(roots: slice, starts: Array) -> Array:
         own = [(_shaped(root[0][roots], root[1], network), ROOT + root[1])] if root else []
-        operands = [(way.sums(starts), ROOT + way.letters), *way.rest, *own]
+        operands = [(summation.sums(starts), ROOT + summation.letters), *summation.rest, *own]
         return contract(operands, ROOT * (not root) + bonds).reshape(-1, width)
 
     if root:

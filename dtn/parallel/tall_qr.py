@@ -5,7 +5,7 @@ time up a tree, so no process ever holds more than a few. R has no negative diag
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
