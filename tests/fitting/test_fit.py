@@ -5,7 +5,7 @@ import pytest
 from explicit import NETWORKS, as_function, as_sparse, random_cores, true_fit
 
 import dtn
-from dtn.fitting import costs
+from dtn.fitting import loop
 from dtn.fitting.schedules import choice
 from dtn.parallel import launch
 
@@ -85,8 +85,8 @@ def test_extrapolation_never_lowers_the_fit_that_it_reports_truly(model):
 @pytest.mark.parametrize("sweeps", [4, 60])
 def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     """The costs are set as if the tensor were large."""
-    monkeypatch.setattr(costs, "sampled_sweep", lambda network, samples, *_: samples / 4000)
-    monkeypatch.setattr(costs, "exact_sweep", lambda *_: 1.0)
+    for module in (choice, loop):
+        monkeypatch.setattr(module, "relative_cost", lambda source, network, stage, _: stage.samples / 4000)
     monkeypatch.setattr(choice, "FLOAT32_WORK", 0)
     array = noisy((40, 300, 20))
     array *= np.random.default_rng(0).random(array.shape) < 0.02
