@@ -96,6 +96,20 @@ def test_auto_tries_to_escape_at_intervals_and_before_it_stops():
     assert tries == [ESCAPE_EVERY + 1, 17] and len(stages) == 17
 
 
+def test_a_large_fit_ends_when_an_exchange_gains_less_than_it_costs():
+    def stages(thrifty):
+        gains = []
+
+        def answer(sweep, stage):
+            gains.append(2e-5 if stage.moves else 0.01 * (sweep < 5))
+            return 0.3 + sum(gains)
+
+        return play(Adaptive("float32", exchanges=True, thrifty=thrifty), answer, 40)[0]
+
+    assert [bool(stage.moves) for stage in stages(True)] == [False] * 5 + [True]
+    assert len(stages(False)) > 30
+
+
 def test_only_the_first_search_restarts_and_the_penalty_follows_the_error():
     schedule = Adaptive(search_below=float("inf"), deters_cancelling=True)
     stages, _ = play(schedule, lambda sweep, _: min(0.04 * sweep, 0.9))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from dtn.fitting import cancelling
 from dtn.fitting.schedules.escaping import Escaping
-from dtn.fitting.schedules.exact import Verdict
+from dtn.fitting.schedules.exact import Verdict, least_gain
 from dtn.fitting.schedules.sampled import has_stalled
 from dtn.fitting.stage import Progress, Stage
 
 WINDOW = 4  # sampled sweeps over which progress is judged, since one alone is noise
+EXCHANGE_COST = 4  # sweeps
 
 
 @dataclass
@@ -21,6 +22,11 @@ class Adaptive(Escaping):
     opening: bool = False  # an exact sweep comes first, which finds patterns too local for samples to hit
     relaxation: float = 0.0
     rough: bool = False  # the last sweep was sampled, or not in the final type
+    thrifty: bool = False  # the fit is large, so exchanges end when one gains less than its cost in sweeps
+
+    def _exchange_was_wasted(self, gain: float, fit: float, tol: float) -> bool:
+        tried = self.exchanges and not self.waited and not self.in_search
+        return self.thrifty and tried and abs(gain) < EXCHANGE_COST * least_gain(fit, tol)
 
     def stage(self, sweep: int, left: int) -> Stage:
         # It takes two exact sweeps to reach the rows that samples missed.
@@ -57,6 +63,9 @@ class Adaptive(Escaping):
         before = self.fit
         flat = super().observe(progress, tol).converged
         gain = math.inf if before is None else fit - before
+        if self._exchange_was_wasted(gain, fit, tol):
+            self.exchanges = False
+            flat = True
         # A fast fall in the error is slowed by overshooting; a slow one is sped up.
         fast = before is not None and 1 - fit < 0.6 * (1 - before)
         self.relaxation = 0.0 if fast or gain < 0 else min(0.85, max(0.45, 1.12 * self.relaxation))

@@ -94,6 +94,7 @@ def schedule_for(
         # The noise of sampling would undo much of a model that is being continued.
         samples=samples if cheap and options.is_fresh else None,
         opening=sparse_cp and cheap,
+        thrifty=large and sparse_cp,
         exchanges=plain_cp and may_escape and not roles.nonnegative,
         deters_cancelling=may_cancel(network, roles, options),
         search_below=search_below(source, network, roles.nonnegative) if may_escape else 0.0,

@@ -8,6 +8,8 @@ import numpy as np
 
 from dtn.fitting.stage import Penalty, Progress, Stage
 
+NEARLY_EXACT = 0.03  # a relative error below which a baseline may be hiding the signal
+
 
 class Verdict(NamedTuple):
     converged: bool = False
@@ -22,7 +24,7 @@ def least_gain(fit: float, tol: float, dtype: str = "float64") -> float:
     """
     epsilon = float(np.finfo(dtype).eps)
     rounding = 2 * epsilon / max(1 - fit, math.sqrt(epsilon))
-    return min(tol, max(tol * max(10 * min(abs(fit), 1 - fit), 1e-9), rounding))
+    return min(tol, max(tol * max(min(10 * abs(fit), (1 - fit) / NEARLY_EXACT), 1e-9), rounding))
 
 
 @dataclass

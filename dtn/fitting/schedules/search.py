@@ -15,6 +15,7 @@ import numpy as np
 from dtn.arrays import padded_copy
 from dtn.fitting.gauss_newton import EXACT, Cores, SmallProblem, descend
 from dtn.fitting.roles import Roles
+from dtn.fitting.schedules.exact import NEARLY_EXACT
 from dtn.fitting.spectral import svd
 from dtn.fitting.spectral.subspaces import Cut
 from dtn.layouts import DenseSource, Source, SparseSource
@@ -33,7 +34,6 @@ BUDGET = 0.6e9  # nanoseconds of one core for a search, as `step_cost` counts th
 FEWEST_STEPS = 25  # a budget that pays for fewer is not worth the compression
 MOST_MODES = 8
 SMALL_ENTRIES = 1 << 20  # with the zeros, but without the empty slices
-NEARLY_EXACT = 0.03  # a relative error
 MOST_STARTS = 12
 AGREEING = 3  # descents that end at the least loss, after which no other start is tried
 
