@@ -1,4 +1,4 @@
-"""The squared error over the known entries, some of them held out. Every process makes every call."""
+"""Objectives over the known entries, some of them held out. Every process makes every call."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,9 @@ def _require_something_to_complete(known: SparseTensor) -> None:
         )
 
 
-class SquaredOverKnown(Objective):
+class OverKnown(Objective):
+    """Any loss over the known entries. Their held-out squared error steers the search for a ridge."""
+
     source: KnownSource
     by_entry = "missing=True"
 
@@ -57,31 +59,6 @@ class SquaredOverKnown(Objective):
         if seed is not None:  # a fit; a few new slices for `project` may well be all ones
             _require_something_to_complete(entries)
         return KnownSource(entries, groups, seed)
-
-    @classmethod
-    def takes_offsets(cls, source: Source, options: Options) -> bool:
-        """By default only as for ratings: few entries are known, and the slices' means matter."""
-        assert isinstance(source, KnownSource)
-        if options.offsets is not None or options.normalize is not None:
-            return bool(options.offsets)
-        if source.entries_stored > FEW_KNOWN * math.prod(source.sizes):
-            return False
-        for mode in range(len(source.x.shape)):
-            counts, sums, squares = data_totals(source.x, mode)[1].T
-            # Of values with no mean, a slice's own mean would explain one square's worth.
-            if source.group.sum(float(((sums**2 - squares) / counts).sum())) > MEANS_EXPLAIN * source.norm**2:
-                return True
-        return False
-
-    @classmethod
-    def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:
-        """A ridge on three or more factors either kills a component or hardly shrinks it.
-
-        On two it shrinks smoothly. So where CP chooses its own ridge, only the two longest modes bear it.
-        """
-        if family.kind != "cp" or options.ridge is not None or options.fixed:
-            return []
-        return sorted(sorted(range(len(shape)), key=lambda mode: -shape[mode])[2:])
 
     @property
     def default_start(self) -> str:
@@ -132,11 +109,6 @@ class SquaredOverKnown(Objective):
     def balance(self, model: Factorization, stage: Stage) -> None:
         scales.anchor(model, self.roles.free, self.roles.anchors, self.roles.ones)
 
-    def problem(self, model: Factorization, core: int, stage: Stage, sketch: Sketch | None) -> Problem:
-        if model.network.modes(core):
-            return RowGrams(self.source, model, core, stage, self.roles)
-        return KnownEntries(self.source, model, core, stage)
-
     def measure(self, model: Factorization, stage: Stage, last: Problem | None = None) -> Progress:
         """While entries are held out, the fit is over the others, and so it is not called exact."""
         fitted, norm = self.source.fitted_parts(stage.holds_out), self.source.fitted_norm(stage.holds_out)
@@ -151,3 +123,35 @@ class SquaredOverKnown(Objective):
             else None,
             fitted_error=(1 - fit) * norm / math.sqrt(sum(part.entries_stored for part in fitted)),
         )
+
+
+class SquaredOverKnown(OverKnown):
+    @classmethod
+    def takes_offsets(cls, source: Source, options: Options) -> bool:
+        """By default only as for ratings: few entries are known, and the slices' means matter."""
+        assert isinstance(source, KnownSource)
+        if options.offsets is not None or options.normalize is not None:
+            return bool(options.offsets)
+        if source.entries_stored > FEW_KNOWN * math.prod(source.sizes):
+            return False
+        for mode in range(len(source.x.shape)):
+            counts, sums, squares = data_totals(source.x, mode)[1].T
+            # Of values with no mean, a slice's own mean would explain one square's worth.
+            if source.group.sum(float(((sums**2 - squares) / counts).sum())) > MEANS_EXPLAIN * source.norm**2:
+                return True
+        return False
+
+    @classmethod
+    def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:
+        """A ridge on three or more factors either kills a component or hardly shrinks it.
+
+        On two it shrinks smoothly. So where CP chooses its own ridge, only the two longest modes bear it.
+        """
+        if family.kind != "cp" or options.ridge is not None or options.fixed:
+            return []
+        return sorted(sorted(range(len(shape)), key=lambda mode: -shape[mode])[2:])
+
+    def problem(self, model: Factorization, core: int, stage: Stage, sketch: Sketch | None) -> Problem:
+        if model.network.modes(core):
+            return RowGrams(self.source, model, core, stage, self.roles)
+        return KnownEntries(self.source, model, core, stage)

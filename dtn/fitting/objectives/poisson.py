@@ -1,6 +1,5 @@
 """The Poisson likelihood of counts, whose means are the model's values. Every process makes every call."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,19 +9,17 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.fitting.objectives.base import Objective
-from dtn.fitting.objectives.known import SquaredOverKnown
-from dtn.fitting.options import Options
+from dtn.fitting.objectives.known import OverKnown
 from dtn.fitting.problems.base import Problem
 from dtn.fitting.problems.counts import Counts, summed_design
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.schedules.likelihood import Likelihood
 from dtn.fitting.stage import Penalty, Progress, Stage
 from dtn.kernels import counts
-from dtn.layouts import Source, SparseSource, Tensor
+from dtn.layouts import SparseSource, Tensor
 from dtn.layouts.entry_batches import DesignRows, fetched_rows, sum_by_root, sum_over_entries
 from dtn.networks.design import Design
 from dtn.networks.factorization import Factorization
-from dtn.networks.families import Family
 from dtn.networks.network import Network
 from dtn.sampling.sketch import Sketch
 from dtn.tensors.dense import DenseTensor
@@ -94,22 +91,12 @@ class Poisson(Objective):
         return Progress(self.source.fit(model), True, max(0.0, 2 * lacking / self.source.entries_stored))
 
 
-class PoissonOverKnown(SquaredOverKnown):
-    """Over the known entries. Their squared error still steers the search for a ridge."""
-
+class PoissonOverKnown(OverKnown):
     is_nonnegative = True
 
     @classmethod
     def entries(cls, x: Tensor) -> Any:
         return _require_counts(super().entries(x))
-
-    @classmethod
-    def takes_offsets(cls, source: Source, options: Options) -> bool:
-        return False
-
-    @classmethod
-    def anchors(cls, options: Options, family: Family, shape: Sequence[int]) -> list[int]:
-        return []
 
     @property
     def error_weight(self) -> float:
