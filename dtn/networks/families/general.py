@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.networks.contraction import Operand, contract, primed, product
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.gauge import too_wide_bond
+from dtn.networks.inner import inner
 from dtn.networks.network import Network
 
 Masks = dict[int, Array]  # for some cores, a truth value for each column
@@ -85,20 +85,9 @@ class Family:
 
     def agreement(self, a: Factorization, b: Factorization, has_offsets: bool) -> float:
         """How alike two working forms are: 1 - ‖a - b‖ / ‖a‖, or 0 if that is negative."""
+        a, b = (replace(model, cores=list(model.cores)).released() for model in (a, b))
         squares = a.norm() ** 2
-        return max(0.0, 1 - (max(0, squares - 2 * _inner(a, b) + b.norm() ** 2) / (squares or 1)) ** 0.5)
-
-
-def _inner(a: Factorization, b: Factorization) -> float:
-    operands: list[Operand] = []
-    for number, (ours, theirs) in enumerate(zip(a.cores, b.cores, strict=True)):
-        bonds = a.network.bonds(number)
-        if ours.positions is None:
-            operands += [(ours.values, bonds), (theirs.values, primed(bonds))]
-        else:
-            cross = a.group.sum(product(ours.matrix.T, theirs.at(ours.positions).matrix))
-            operands.append((cross.reshape(a.network.bond_shape(bonds) * 2), bonds + primed(bonds)))
-    return float(contract(operands, ""))
+        return max(0.0, 1 - (max(0, squares - 2 * inner(a, b) + b.norm() ** 2) / (squares or 1)) ** 0.5)
 
 
 class SumOfTerms(Family):
