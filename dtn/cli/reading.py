@@ -1,15 +1,14 @@
 """The options of `dtn.read`, for every command that reads a tensor."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import dtn
+from dtn.cli.signatures import Added, with_added
 from dtn.errors import InputError
 from dtn.io.options import DIALECT_OPTIONS
 
@@ -58,30 +57,19 @@ def _parsed(name: str, setting: Any) -> Any:
     return setting
 
 
+def _reader(**settings: Any) -> Reader:
+    settings["skip_bad_rows"] = settings.get("skip_bad_rows") or None
+    return Reader({name: _parsed(name, setting) for name, setting in settings.items() if setting is not None})
+
+
 def with_options(command: Callable[..., None], names: Sequence[str] = tuple(_OPTIONS)) -> Callable[..., None]:
     """Give a command these options of `dtn.read`. It receives them as its keyword `read`, a Reader."""
-
-    @wraps(command)
-    def run(*arguments: Any, **keywords: Any) -> None:
-        settings = {name: keywords.pop(name, None) for name in _OPTIONS}
-        settings["skip_bad_rows"] = settings["skip_bad_rows"] or None
-        given = {name: _parsed(name, setting) for name, setting in settings.items() if setting is not None}
-        command(*arguments, **keywords, read=Reader(given))
-
-    own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "read"]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=False if kind is bool else None,
-            annotation=Annotated[kind, option],
-        )
+    added = {
+        name: Added(kind, option, False if kind is bool else None)
         for name, (kind, option) in _OPTIONS.items()
         if name in names
-    ]
-    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
-    return run
+    }
+    return with_added(command, "read", added, _reader)
 
 
 def with_label_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -20,9 +20,9 @@ def with_added(
     """The command with the `added` options. It receives collect(**their values) as its `keyword`."""
 
     @wraps(command)
-    def run(**arguments: Any) -> None:
-        collected = collect(**{name: arguments.pop(name) for name in added})
-        command(**arguments, **{keyword: collected})
+    def run(*positional: Any, **arguments: Any) -> None:
+        collected = collect(**{name: arguments.pop(name, each.default) for name, each in added.items()})
+        command(*positional, **arguments, **{keyword: collected})
 
     parameters = [
         p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != keyword
