@@ -66,7 +66,7 @@ def hardware() -> Result:
 class Bench:
     """One run of one benchmark: its contestants, its table and its JSON file."""
 
-    def __init__(self, name: str, args: argparse.Namespace) -> None:
+    def __init__(self, name: str, args: argparse.Namespace, columns: Sequence[str] = COLUMNS) -> None:
         self.args = args
         self.output = args.output or Path("benchmarks", f"{name}.json")
         self.output.parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +84,7 @@ class Bench:
         }
         if max(args.cores) > self.record["hardware"]["cores"]:
             sys.exit(f"--cores asks for more than the {self.record['hardware']['cores']} here")
-        print("| " + " | ".join(COLUMNS) + " |\n|" + "---|" * len(COLUMNS), flush=True)
+        print("| " + " | ".join(columns) + " |\n|" + "---|" * len(columns), flush=True)
 
     def remark(self, text: str) -> None:
         if text not in self.record["remarks"]:
@@ -98,7 +98,7 @@ class Bench:
         return getattr(self.args, option) is not None
 
     def command(self, words: Sequence[Any], cores: int, processes: int = 1, **env: str) -> Result:
-        """Wall time, peak memory (of the largest process) and output of a command; {} if it fails."""
+        """A command's times, peak memory (of the largest process) and output; {} if it fails."""
         words = [str(word) for word in words]
         if processes > 1:
             words = [*shlex.split(self.args.mpiexec), "-n", str(processes), *words]
@@ -124,7 +124,8 @@ class Bench:
             if child.returncode:
                 self.remark(f"Failed ({child.returncode}): {shlex.join(words)}\n{err.read()[-1500:]}")
                 return {}
-            return {"wall": wall, "peak_memory": usage.ru_maxrss * 1024, "stdout": out.read()}
+            times = {"wall": wall, "cpu": usage.ru_utime + usage.ru_stime}
+            return times | {"peak_memory": usage.ru_maxrss * 1024, "stdout": out.read()}
 
     def once(self, key: Sequence[Any], run: Callable[[], Result], *, peer: bool) -> Result:
         """The result of `run`, which several rows may share."""
