@@ -37,7 +37,7 @@ def command(
 
     Run it on the job's kind of processor, and with the job's options from the list below.
     """
-    from dtn.fitting.rehearsal import rehearse_fits, rehearse_sharing
+    from dtn.fitting.rehearsal import rehearse_fits, rehearse_sharing, rehearse_tiles
 
     options["target"] = 0 if options["loss"] == "softmax" else None  # any target takes the same kernels
     fits = [Options(rank=each, **options) for each in parse_ranks(rank, "--rank")]
@@ -45,6 +45,7 @@ def command(
         if launch.world().process == 0:
             _rehearse_reading(order)
             rehearse_sharing(order)
+            rehearse_tiles()
             for fit in fits:
                 logging.getLogger("dtn").info(f"compiling for rank {fit.rank}")
                 rehearse_fits(fit, order)

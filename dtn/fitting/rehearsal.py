@@ -14,9 +14,10 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.fitting.fit import fitted
 from dtn.fitting.options import Options
-from dtn.kernels import draws, sizes
+from dtn.kernels import blocked, draws, sizes
 from dtn.kernels.moves import move_rows
-from dtn.layouts import placement
+from dtn.kernels.residuals import line_squares
+from dtn.layouts import placement, tiles
 from dtn.layouts.copies import sorted_copies
 from dtn.layouts.numbering import Numbering, distinct
 from dtn.parallel.launch import local
@@ -54,6 +55,14 @@ def rehearse_fits(options: Options, order: int) -> None:
             # Leverage sampling falls back on the trees of sts-cp, whose kernels do not depend on the types.
             for stage in _stages(options, ("als", "leverage") if factor == HUGE else ("sts-cp",)):
                 fitted(_tensor(shape, few_values), stage)
+
+
+def rehearse_tiles() -> None:
+    """Compile the passes over a dense tensor, which depend on no option."""
+    for columns in range(8, blocked.MOST_LANES + 1, 8):
+        tiles.narrow_product(np.zeros((tiles.FEWEST_ENTRIES, 1)), np.zeros((1, columns)))
+    for dtype in (np.float32, np.float64):
+        line_squares(*np.broadcast_to(np.zeros((2, 2), dtype), (2, 2, 2)), *np.zeros((2, 2, 2)))
 
 
 def rehearse_sharing(order: int) -> None:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from dtn.arrays import Array, padded_copy
-from dtn.kernels.residuals import add_squares, add_values
+from dtn.kernels.residuals import add_squares, add_values, line_squares
 from dtn.kernels.sizes import at_least
 from dtn.layouts.numbering import Numbering, distinct
 from dtn.layouts.products import panels
+from dtn.layouts.tiles import narrow_product
 from dtn.networks.contraction import contract
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
@@ -133,7 +134,7 @@ class DenseResiduals(Residuals):
             (values[tuple(box[mode] for mode in network.modes(number))], network.stored(number))
             for number, values in enumerate(self.cores)
         ]
-        return contract(operands, letters)
+        return contract(operands, letters, narrow_product if self.x.block.size > ENTRIES_AT_ONCE else None)
 
     def __iter__(self) -> Iterator[Piece]:
         for box in boxes(self.x.block.shape, ENTRIES_AT_ONCE):
@@ -151,27 +152,27 @@ class DenseResiduals(Residuals):
             sums = [np.zeros((size, 3)) for size in block.shape]
             for box in everything[share]:
                 data = np.ascontiguousarray(block[box].T if step < 0 else block[box], self.dtype)
-                residual = data - self._fitted(box, self.network.output[::step])
-                for kind, values in ((0, data), (2, residual)):
-                    for total, span, part in zip(sums, box, _squares_by_axis(values)[::step], strict=True):
-                        total[span, kind] += part
+                parts = _squares_by_axis(data, self._fitted(box, self.network.output[::step]))
+                for total, span, part in zip(sums, box, parts[::step], strict=True):
+                    total[span, ::2] += part.T
             return sums
 
         lanes = threads.each(lane, threads.shares(len(everything), 1))
         return [np.sum([sums[mode] for sums in lanes], axis=0) for mode in modes]
 
 
-def _squares_by_axis(values: Array) -> list[Array]:
-    """For each axis, the squares summed over the others, in two passes at any order."""
-    shape = values.shape
+def _squares_by_axis(data: Array, fitted: Array) -> list[Array]:
+    """For each axis, (2, its size) squares of the data and of the residual, in one pass at any order."""
+    shape = data.shape
     cut = min(range(1, len(shape)), key=lambda k: max(math.prod(shape[:k]), math.prod(shape[k:])))
-    matrix = values.reshape(math.prod(shape[:cut]), -1)
-    by_row = np.vecdot(matrix, matrix).reshape(shape[:cut])
-    by_column = np.einsum("ij,ij->j", matrix, matrix).reshape(shape[cut:])
+    halves = np.zeros((2, *shape[:cut])), np.zeros((2, *shape[cut:]))
+    matrices = (np.ascontiguousarray(each).reshape(math.prod(shape[:cut]), -1) for each in (data, fitted))
+    read_only = (np.broadcast_to(each, each.shape) for each in matrices)  # one compiled version serves all
+    line_squares(*read_only, *(half.reshape(2, -1) for half in halves))
     return [
-        half.sum(axis=tuple(other for other in range(half.ndim) if other != axis), dtype=np.float64)
-        for half in (by_row, by_column)
-        for axis in range(half.ndim)
+        half.sum(axis=tuple(other for other in range(1, half.ndim) if other != axis))
+        for half in halves
+        for axis in range(1, half.ndim)
     ]
 
 

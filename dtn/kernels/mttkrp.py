@@ -100,29 +100,3 @@ def sum_runs(starts: Array, weights: Array, rows: Array, out: Array) -> None:
         for n in range(starts[i], starts[i + 1]):
             for r in range(out.shape[1]):
                 out[i, r] += weights[n] * rows[n, r]
-
-
-@kernel
-def sum_outer_products(
-    starts: Array,
-    weights: Array,
-    left_ids: Array,
-    left: Array,
-    right_ids: Array,
-    right: Array,
-    height: int,
-    out: Array,
-    column: int,
-    lanes: Any,
-) -> None:
-    """Run i adds each weight times the outer product of its two rows to the `height` rows of `out` for i."""
-    last, lead = np.uint64(len(weights) - 1), distance(right, lanes) >> ONE
-    for i in range(len(starts) - 1):
-        for n in range(starts[i], starts[i + 1]):
-            ahead = min(n + lead, last)
-            prefetch((right,), (right_ids,), ahead, column, lanes)
-            prefetch((left,), (left_ids,), ahead, 0, lanes)
-            row, scales = load(right, right_ids[n], column, lanes), left_ids[n]
-            for a in range(height):
-                at = i * height + a
-                store(out, at, column, fma(weights[n] * left[scales, a], row, load(out, at, column, lanes)))

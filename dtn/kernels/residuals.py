@@ -31,3 +31,19 @@ def add_squares(ids: Array, data: Array, fitted: Array, sums: Array) -> None:
         sums[ids[n], 0] += data[n] * data[n]
         sums[ids[n], 1] += fitted[n] * fitted[n]
         sums[ids[n], 2] += (data[n] - fitted[n]) ** 2
+
+
+@kernel
+def line_squares(data: Array, fitted: Array, by_row: Array, by_column: Array) -> None:
+    """Add the squares of a matrix to row 0 of each of the sums, and those of its residual to row 1."""
+    for i in range(len(data)):
+        whole = missed = 0.0
+        for j in range(data.shape[1]):
+            value = np.float64(data[i, j])
+            residual = value - fitted[i, j]
+            whole += value * value
+            missed += residual * residual
+            by_column[0, j] += value * value
+            by_column[1, j] += residual * residual
+        by_row[0, i] += whole
+        by_row[1, i] += missed

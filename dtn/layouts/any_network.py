@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dtn.arrays import Array, padded_zeros
-from dtn.kernels import mttkrp
+from dtn.kernels import blocked, mttkrp
 from dtn.layouts.copies import Copy
-from dtn.layouts.products import by_root, panels
+from dtn.layouts.products import by_root
 from dtn.networks.contraction import BATCH, Operand, contract, only, plan
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.networks.network import Network
@@ -84,8 +84,10 @@ def _by_outer_products(
     *middle, (last, right) = slices
     work, widest, left, join = _joiner(copy, middle, [], needed + right, network)
     if len(middle) == 1:  # the kernel finds its rows by id
-        work, left = 0, middle[0][1]
+        work, widest, left = 0, 1, middle[0][1]
     height, kept = _width(left, network), only(dict.fromkeys(left + right), needed)
+    # With more lanes, the kernel would run out of registers.
+    lanes = (0,) * math.gcd(last.shape[1], min(16, blocked.MOST_LANES))
 
     def sums(starts: Array) -> Array:
         span, count = slice(int(starts[0]), int(starts[-1])), len(starts) - 1
@@ -94,18 +96,16 @@ def _by_outer_products(
         else:
             rows, ids = join(span), np.arange(span.stop - span.start, dtype=np.uint32)
         total = padded_zeros(count * height, last.shape[1], float)
-        operands = copy.decoded(span), ids, rows, copy.ids[-1][span], last
-        for panel in panels(total):
-            mttkrp.sum_outer_products(starts - starts[0], *operands, height, total, *panel)
+        operands = copy.decoded(span), (ids, copy.ids[-1][span]), rows, last
+        blocked.sum_outer_products(starts - starts[0], *operands, total.reshape(count, height, -1), lanes)
         whole = _shaped(total, right, network).reshape(count, *network.bond_shape(left + right))
         axes = [[(ROOT + left + right).index(x) for x in ROOT + term] for term in (left + right, kept)]
         return np.einsum(whole, *axes)
 
     outer = height * last.shape[1]
-    nonzeros = (
-        BATCH_ENTRIES // 2 // max(widest, outer * len(copy.starts) // max(1, len(copy.values)), outer // 8)
-    )
-    return _Summation(work + outer / OUTER_GAIN, nonzeros, kept, sums, rest)
+    if outer * len(copy.starts) > BATCH_ENTRIES:  # then the roots' sums, too, must be made a few at a time
+        widest = max(widest, outer * len(copy.starts) // max(1, len(copy.values)), outer // 8)
+    return _Summation(work + outer / OUTER_GAIN, BATCH_ENTRIES // 2 // widest, kept, sums, rest)
 
 
 def project(

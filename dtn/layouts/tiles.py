@@ -5,14 +5,51 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from dtn.arrays import Array
-from dtn.networks.contraction import Operand, arranged, contract, only, without
+from dtn.kernels import blocked
+from dtn.networks.contraction import Operand, arranged, contract, only, product, without
 from dtn.parallel import threads
 from dtn.tensors.blocks import boxes, memory_order
 
 TILE_ENTRIES = 1 << 19
 TILE_DEPTH = 1 << 11  # entries that a tile sums into each of its results, which repays adding them up
+NARROW = 48  # a product whose three sizes are all above this is left to BLAS
+FEWEST_ENTRIES = 1 << 15  # of the larger operand, to repay the set-up of the kernel
+
+
+def _flat_rows(stack: Array) -> tuple[Array, Array]:
+    """The memory under some matrices, as one column, and where each of their rows begins in it."""
+    matrix, row, _ = np.array(stack.strides) // stack.itemsize
+    starts = matrix * np.arange(stack.shape[0])[:, None] + row * np.arange(stack.shape[1])
+    shape = starts[-1, -1] + stack.shape[2], 1
+    return as_strided(stack, shape, (stack.itemsize,) * 2, writeable=False), starts
+
+
+def narrow_product(a: Array, b: Array) -> Array:
+    """`product`, by a kernel where that is faster: for a narrow operand and a large one that lies in rows."""
+    rows, columns = len(a), b.shape[-1]
+    lanes = min(blocked.MOST_LANES, -(-columns // 8) * 8)
+    if a.size > b.size:
+        suits = a.flags.c_contiguous
+    else:
+        suits = b.strides[-1] == b.itemsize and min(b.strides) > 0 and b.flags.aligned and columns >= lanes
+    suits = (
+        suits
+        and min(rows, len(a.T), columns) <= NARROW
+        and max(a.size, b.size, rows * columns) >= FEWEST_ENTRIES
+    )
+    if not suits or not a.dtype == b.dtype == np.float64:
+        return product(a, b)
+    stack = b.reshape(-1, *b.shape[-2:])
+    if a.size > b.size:
+        stack = np.zeros((*stack.shape[:2], max(columns, lanes)))
+        stack[..., :columns] = b
+    out = np.empty((len(stack), rows, stack.shape[2]))
+    read_only = np.broadcast_to(np.ascontiguousarray(a), a.shape)  # so that one compiled version serves all
+    blocked.multiply(read_only, *_flat_rows(stack), out, (0,) * lanes)
+    return out.reshape(*b.shape[:-2], rows, -1)[..., :columns]
 
 
 def _part(operand: Operand, spans: dict[str, slice]) -> Operand:
@@ -54,7 +91,7 @@ def contract_in_tiles(
 
     def contracted(spans: dict[str, slice]) -> Array:
         tile = np.asarray(_part(large, spans)[0], np.float64)
-        return contract([(tile, term), *(_part(other, spans) for other in others)], output)
+        return contract([(tile, term), *(_part(other, spans) for other in others)], output, narrow_product)
 
     def fill(spans: dict[str, slice]) -> None:
         total = contracted(spans | layers[0])

@@ -5,7 +5,7 @@ An operand is (array, letters). Any character can be a letter, and a letter may 
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse
 from string import ascii_letters
@@ -17,6 +17,8 @@ from dtn.arrays import Array
 from dtn.parallel import threads
 
 Operand = tuple[Array, str]
+Multiply = Callable[[Array, Array], Array]
+_Pair = Callable[[Array, Array, Multiply], Array]
 
 BATCH = "\u0a01"  # the letter that counts samples, entries or queries
 _BLOCK_FLOPS = 1 << 22  # below this, a product is not worth a second thread
@@ -82,21 +84,44 @@ def plan(terms: Sequence[str], output: str, sizes: dict[str, int]) -> Plan:
     return _plan(tuple(terms), output, tuple((letter, max(1, rounded[letter])) for letter in used))
 
 
-def contract(operands: Sequence[Operand], output: str) -> Array:
-    """Like `numpy.einsum`. An output letter that no operand has gets size 1."""
-    sizes = {letter: size for array, term in operands for letter, size in zip(term, array.shape, strict=True)}
+def contract(operands: Sequence[Operand], output: str, multiply: Multiply | None = None) -> Array:
+    """Like `numpy.einsum`. An output letter that no operand has gets size 1.
+
+    `multiply` takes the place of `product`.
+    """
+    steps, finish, shape = _program(tuple([(array.shape, term) for array, term in operands]), output)
+    if finish is None:
+        return np.zeros(shape, operands[0][0].dtype)
+    live = [array.squeeze() for array, _ in operands] or [np.ones(())]
+    for first, second, pair in steps:
+        b, a = live.pop(second), live.pop(first)
+        live.append(pair(a, b, multiply or product))
+    return finish(live[0]).reshape(shape)
+
+
+class _Program(NamedTuple):
+    """All that follows from the operands' shapes, so that a small contraction spends its time in NumPy."""
+
+    steps: list[tuple[int, int, _Pair]]
+    finish: Callable[[Array], Array] | None  # None if an operand is empty
+    shape: list[int]
+
+
+@lru_cache(maxsize=1024)
+def _program(shaped: tuple[tuple[tuple[int, ...], str], ...], output: str) -> _Program:
+    sizes = {letter: size for shape, term in shaped for letter, size in zip(term, shape, strict=True)}
     shape = [sizes.get(letter, 1) for letter in output]
     if 0 in sizes.values():
-        return np.zeros(shape, operands[0][0].dtype)
+        return _Program([], None, shape)
     trivial = {letter for letter, size in sizes.items() if size == 1}
-    live = [(array.squeeze(), without(term, trivial.intersection(term))) for array, term in operands] or [
-        (np.ones(()), "")
-    ]
-    output = without(only(output, sizes), trivial)
-    for first, second, kept in plan([term for _, term in live], output, sizes).steps:
+    live = [without(term, trivial.intersection(term)) for _, term in shaped] or [""]
+    output, steps = without(only(output, sizes), trivial), []
+    for first, second, kept in plan(live, output, sizes).steps:
         b, a = live.pop(second), live.pop(first)
-        live.append(_pair(_summed(a, kept | set(b[1])), _summed(b, kept | set(a[1])), kept, sizes))
-    return arranged(_summed(live[0], frozenset(output)), output).reshape(shape)
+        pair, letters = _pair(a, b, kept, sizes, "" if live else output)
+        steps.append((first, second, pair))
+        live.append(letters)
+    return _Program(steps, _grouping(live[0], output, sizes), shape)
 
 
 def arranged(operand: Operand, letters: str) -> Array:
@@ -104,41 +129,56 @@ def arranged(operand: Operand, letters: str) -> Array:
     return operand[0].transpose([operand[1].index(letter) for letter in letters])
 
 
-def _summed(operand: Operand, kept: frozenset[str]) -> Operand:
-    array, term = operand
-    axes = tuple(k for k, letter in enumerate(term) if letter not in kept)
-    return (np.asarray(array.sum(axes)), only(term, kept)) if axes else operand
+def _grouping(term: str, groups: Sequence[str], sizes: dict[str, int]) -> Callable[[Array], Array]:
+    """A function that gives an operand one axis for each group of letters, and sums over the others."""
+    letters = "".join(groups)
+    summed = tuple(axis for axis, letter in enumerate(term) if letter not in letters)
+    order = [only(term, letters).index(letter) for letter in letters]
+    shape = [math.prod(sizes[letter] for letter in group) for group in groups]
+    return lambda array: (np.asarray(array.sum(summed)) if summed else array).transpose(order).reshape(shape)
 
 
-def _pair(a: Operand, b: Operand, kept: frozenset[str], sizes: dict[str, int]) -> Operand:
-    if a[0].size < b[0].size:
-        a, b = b, a
-    shared = only(a[1], b[1])
-    batch, inner = only(shared, kept), without(shared, kept)
-    left, right = without(a[1], shared), without(b[1], shared)
+def _pair(
+    whole_a: str, whole_b: str, kept: frozenset[str], sizes: dict[str, int], wanted: str
+) -> tuple[_Pair, str]:
+    """A function that contracts operands with these letters, and the letters of its result.
+
+    A result that is larger than both operands gets the `wanted` order in memory, if one product can give it.
+    """
 
     def size(letters: str) -> int:
         return math.prod(sizes[letter] for letter in letters)
 
-    def matrices(operand: Operand, *parts: str) -> Array:
-        return arranged(operand, "".join(parts)).reshape([size(part) for part in parts])
-
+    a, b = only(whole_a, kept.union(whole_b)), only(whole_b, kept.union(whole_a))
+    if size(a) < size(b):
+        swapped, letters = _pair(whole_b, whole_a, kept, sizes, wanted)
+        return lambda x, y, multiply: swapped(y, x, multiply), letters
+    shared = only(a, b)
+    batch, inner = only(shared, kept), without(shared, kept)
+    left, right = without(a, shared), without(b, shared)
+    if inner and right and not batch and size(wanted) > size(a) and only(wanted, right) in wanted:
+        right = only(wanted, right)
+        a, left = wanted.replace(right, inner), without(wanted, right)
+    before, found, after = a.partition(inner) if inner else ("", "", "")
+    groups: tuple[Sequence[str], Sequence[str]]
+    join: _Pair
     if not inner or (batch and not (left and right)):
-        letters = without(a[1], inner) + right
-        names = str.maketrans(dict(zip(a[1] + right, ascii_letters, strict=False)))
-        return np.asarray(np.einsum(f"{a[1]},{b[1]}->{letters}".translate(names), a[0], b[0])), letters
-    before, found, after = a[1].partition(inner)
-    if batch:
-        result = np.matmul(matrices(a, batch, left, inner), matrices(b, batch, inner, right))
-        letters = batch + left + right
-    elif found and before and size(after) >= 8:  # summing over the middle needs no copy of the large operand
-        result = product(matrices(b, right, inner), matrices(a, before, inner, after))
-        letters = before + right + after
-    elif found and not before:
-        result, letters = product(matrices(b, right, inner), matrices(a, inner, left)), right + left
+        groups, letters = (a, b), without(a, inner) + right
+        names = str.maketrans(dict(zip(a + right, ascii_letters, strict=False)))
+        expression = f"{a},{b}->{letters}".translate(names)
+        join = lambda x, y, _: np.asarray(np.einsum(expression, x, y))  # noqa: E731
+    elif batch:
+        groups, letters = ([batch, left, inner], [batch, inner, right]), batch + left + right
+        join = lambda x, y, _: x @ y  # noqa: E731
+    elif found and (not before or size(after) >= 8):  # this needs no copy of the large operand
+        groups, letters = ([before] * bool(before) + [inner, after], [right, inner]), before + right + after
+        join = lambda x, y, multiply: multiply(y, x)  # noqa: E731
     else:
-        result, letters = product(matrices(a, left, inner), matrices(b, inner, right)), left + right
-    return result.reshape([sizes[letter] for letter in letters]), letters
+        groups, letters = ([left, inner], [inner, right]), left + right
+        join = lambda x, y, multiply: multiply(x, y)  # noqa: E731
+    of_a, of_b = _grouping(whole_a, groups[0], sizes), _grouping(whole_b, groups[1], sizes)
+    shape = [sizes[letter] for letter in letters]
+    return lambda x, y, multiply: join(of_a(x), of_b(y), multiply).reshape(shape), letters
 
 
 def product(a: Array, b: Array) -> Array:

@@ -16,6 +16,7 @@ from dtn.layouts import dense, tiles
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(dense_unfolding, "SMALL_ENTRIES", 0)
+    monkeypatch.setattr(tiles, "FEWEST_ENTRIES", 0)
     monkeypatch.setattr(lines, "ROUND_BYTES", 1 << 14)
     for module in (lines, tiles):
         monkeypatch.setattr(module, "TILE_ENTRIES", 1 << 13)
@@ -65,6 +66,19 @@ def test_tiles_contract_as_einsum_does(data):
         found = tiles.contract_in_tiles((array, term), others, output)
     arrays, terms = zip((array.astype(float), term), *others, strict=True)
     np.testing.assert_allclose(found, np.einsum(f"{','.join(terms)}->{output}", *arrays), atol=1e-9)
+
+
+@given(st.data())
+def test_the_narrow_kernel_multiplies_any_view_as_blas_does(data):
+    stack, rows, inner, columns = (data.draw(st.integers(1, most)) for most in (3, 14, 9, 75))
+    rng, steps = np.random.default_rng([rows, columns]), st.sampled_from([1, 1, 1, 2, -1])
+    a = rng.normal(size=(2 * rows, inner))[:: data.draw(steps)][:rows]
+    b = rng.normal(size=(2 * stack, 2 * inner, 2 * columns))
+    b = b[tuple(slice(None, None, data.draw(steps)) for _ in range(3))][:stack, :inner, :columns]
+    b = b if data.draw(st.booleans()) else b[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "FEWEST_ENTRIES", 0)
+        np.testing.assert_allclose(tiles.narrow_product(a, b), a @ b, atol=1e-12)
 
 
 @pytest.mark.every_count

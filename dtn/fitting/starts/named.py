@@ -102,6 +102,11 @@ def _sampled_ranges(inputs: StartInputs) -> list[Core]:
     return _from_bases(inputs, "data", basis)
 
 
+def _distinct_draws(drawn: Array, most: int, seed: int) -> Array:
+    some = drawn[np.random.default_rng(seed).permutation(len(drawn))[: 8 * most]]
+    return some[np.sort(np.unique(some, axis=0, return_index=True)[1])][:most]
+
+
 def _heavy_rows(inputs: StartInputs) -> list[Core]:
     """Random rows as heavy as their slices; in CP, each component also peaks at one drawn nonzero.
 
@@ -109,8 +114,7 @@ def _heavy_rows(inputs: StartInputs) -> list[Core]:
     """
     source, network = inputs.source, inputs.model.network
     drawn, cores = source.group.concatenate(source.probe(inputs.seed + 1).coords), []
-    peaks = np.random.default_rng(inputs.seed).permutation(drawn)[: 8 * network.width(0)]
-    peaks = peaks[np.sort(np.unique(peaks, axis=0, return_index=True)[1])][: network.width(0)]
+    peaks = _distinct_draws(drawn, network.width(0), inputs.seed) if network.is_khatri_rao else drawn[:0]
     for core in range(len(network.terms)):
         if not (modes := network.modes(core)):
             cores.append(inputs.noise(core, -1.0))
