@@ -12,7 +12,9 @@ from dtn.cli import fitting
 from dtn.cli.fit import option
 from dtn.cli.ranks import parse_ranks
 from dtn.fitting.options import DECLARED, Options
+from dtn.kernels import sizes
 from dtn.parallel import launch
+from dtn.tensors.texts import Texts
 
 CHOOSE_KERNELS = {"model", "method", "dtype", "loss", "missing", "nonnegative"}
 
@@ -24,6 +26,8 @@ def _rehearse_reading(order: int) -> None:
             Path(folder, name).write_text(text)
         dtn.read(Path(folder, "x.tns"), comm=launch.local())
         dtn.read(Path(folder, "x.csv"), modes=["a", "b"], comm=launch.local())
+    with sizes.pretending(1 << 30, most_in_16_bits=1):
+        Texts.of(["u"]).hashes()  # as saving many labels does
 
 
 @fitting.with_options(without=DECLARED.keys() - CHOOSE_KERNELS)

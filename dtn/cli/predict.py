@@ -19,20 +19,21 @@ from dtn.io.tables.reading import scan_labels
 from dtn.io.tables.writing import appending, check_table_output
 from dtn.networks.factorization import Factorization
 from dtn.parallel.launch import world
+from dtn.tensors.texts import Texts
 
 
 def _predict(model: Factorization, table: Path, options: Options, strict: bool, emit: Any) -> None:
     """Call `emit(labels by mode, values)` for each batch of the table's rows."""
     empty = 0
 
-    def add(columns: list[list[str]]) -> None:
+    def add(columns: list[Texts]) -> None:
         nonlocal empty
         values = values_at(model, columns, strict)
         empty += int(np.isnan(values).sum())
         emit(dict(zip(model.modes, columns, strict=True)), values)
 
     scan_labels(table, model.axes, add, fit_options(model), options)
-    add([[] for _ in model.axes])  # so that a table with no rows still gets its header
+    add([Texts.of([]) for _ in model.axes])  # so that a table with no rows still gets its header
     if empty:
         logging.getLogger("dtn").warning(f"left {empty:,} row{'s' * (empty > 1)} with an unknown label empty")
 
@@ -67,7 +68,7 @@ def command(
         loaded, strict, rows = load(model).factorization, unknown == "error", []
         name = "prediction" if "prediction" not in loaded.modes else "dtn_prediction"
 
-        def collect(labels: dict[str, list[str]], values: Any) -> None:
+        def collect(labels: dict[str, Texts], values: Any) -> None:
             for value, *key in zip(values.tolist(), *labels.values(), strict=True):
                 rows.append({"key": dict(zip(labels, key, strict=True)), "prediction": value})
 

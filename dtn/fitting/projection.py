@@ -27,6 +27,7 @@ from dtn.tensors.axes import Axis
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.labels import NumberedLabels, TextLabels
 from dtn.tensors.sparse import SparseTensor
+from dtn.tensors.texts import Texts
 
 # For nonnegative rows, which one solve does not settle.
 MOST_SWEEPS = 500
@@ -38,10 +39,8 @@ def _appended(axis: Axis, texts: list[str], group: Group) -> Axis:
     old = axis.labels
     if not isinstance(old, TextLabels):
         old = TextLabels.from_texts(old.texts(np.array(group.share(axis.size))), group)
-    new = TextLabels.from_texts(texts if old.group.process == old.group.size - 1 else [])
-    data = np.concatenate([old.data[old.offsets[0] : old.offsets[-1]], new.data])
-    ends = old.offsets - old.offsets[0]
-    labels = TextLabels(data, np.concatenate([ends, ends[-1] + new.offsets[1:]]), old.group)
+    new = Texts.of(texts if old.group.process == old.group.size - 1 else [])
+    labels = TextLabels(Texts.joined([old.block, new]), old.group)
     joined = [*old.texts(np.array([axis.size - 1])), *texts]
     numbers = all(text.lstrip("-").replace(".", "", 1).isdecimal() for text in joined)
     ordered = axis.ordered and joined == sorted(joined, key=float if numbers else str)
@@ -58,7 +57,7 @@ def _extended(ours: Axis, theirs: Axis, positions: Array, group: Group, is_array
         return replace(ours, size=size, labels=replace(ours.labels, size=size)), first + positions
     if is_unlabelled(theirs):
         raise InputError(f"the mode {ours.name!r} has labels, so its new slices need labels too")
-    places = ours.labels.positions(theirs.labels.texts(positions))
+    places = ours.labels.positions(theirs.labels.packed(positions))
     new = np.unique(group.concatenate(positions[places < 0]))
     axis = _appended(ours, theirs.labels.texts(new), group) if len(new) else ours
     return axis, np.where(places < 0, ours.size + np.searchsorted(new, positions), places)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.arrays import Array
-from dtn.tensors.labels import TextLabels, text_buffers
+from dtn.tensors.texts import Texts
 
 ArrowArray = Any
 
@@ -40,11 +40,17 @@ def from_numpy(array: Array) -> ArrowArray:
 
 
 def from_texts(texts: Sequence[str]) -> ArrowArray:
-    return TextLabels.from_texts(texts).to_arrow()
+    return Texts.of(texts).to_arrow()
 
 
 def take(array: ArrowArray, rows: Array) -> ArrowArray:
     return array.take(from_numpy(rows))
+
+
+def distinct(array: ArrowArray) -> tuple[ArrowArray, Array]:
+    """The distinct values, among which null may be, and the place of each given one among them."""
+    encoded = pc.dictionary_encode(array, null_encoding="encode")
+    return encoded.dictionary, to_numpy(encoded.indices)
 
 
 def matches(texts: ArrowArray, pattern: str) -> Array:
@@ -64,14 +70,13 @@ def to_floats(texts: ArrowArray) -> tuple[Array, Array]:
 
 def joined(texts: ArrowArray) -> bytes:
     """All the texts end to end, in which a character is looked for much faster than in each."""
-    return text_buffers(texts)[0].tobytes()
+    return Texts.from_arrow(texts).data.tobytes()
 
 
 def holds(texts: ArrowArray, byte: int) -> Array:
     """Whether each text holds this byte, which few do."""
-    data, offsets = text_buffers(texts)
-    found = np.zeros(len(texts), bool)
-    found[np.searchsorted(offsets, np.flatnonzero(data == byte), "right") - 1] = True
+    packed, found = Texts.from_arrow(texts), np.zeros(len(texts), bool)
+    found[packed.rows_of(np.flatnonzero(packed.data == byte))] = True
     return found
 
 
@@ -88,13 +93,18 @@ def is_one_of(data: Array, characters: str) -> Array:
     return np.frombuffer(bytearray(data).translate(table.tobytes()), bool)
 
 
+def may_start_with(texts: ArrowArray, characters: str) -> Array:
+    """Whether each text is empty, or has a first byte from these characters. This rules most out cheaply."""
+    packed = Texts.from_arrow(texts)
+    found = packed.offsets[1:] == packed.offsets[:-1]
+    if len(packed.data):
+        found |= is_one_of(packed.data.take(packed.offsets[:-1], mode="clip"), characters)
+    return found
+
+
 def among(texts: ArrowArray, words: Sequence[str]) -> Array:
     """Whether each text is one of the words, but for white space around it."""
-    data, offsets = text_buffers(texts)
-    found = offsets[1:] == offsets[:-1]
-    if len(data):  # most texts are ruled out by their first byte
-        initials = string.whitespace + "".join(word[:1] for word in words)
-        found |= is_one_of(data.take(offsets[:-1], mode="clip"), initials)
+    found = may_start_with(texts, string.whitespace + "".join(word[:1] for word in words))
     if len(rows := np.flatnonzero(found)):
         trimmed = pc.ascii_trim_whitespace(take(texts, rows))
         found[rows] = to_numpy(pc.is_in(trimmed, value_set=from_texts(words)))
@@ -144,8 +154,5 @@ def whole(column: Any) -> ArrowArray:
     """One array from a column of a table, which may be in chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
-    return (
-        column.chunk(0)
-        if column.num_chunks == 1
-        else pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
-    )
+    chunks = column.chunks or [pa.nulls(0, column.type)]
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)

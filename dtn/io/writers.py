@@ -140,12 +140,9 @@ def _matlab(x: Stored, sink: Sink) -> None:
 
 def label_column(axis: Axis, positions: Array) -> Any:
     """The labels at these positions, as a column of a table."""
-    from dtn.io import arrow
-
     if isinstance(axis.labels, NumberedLabels):
         return positions.astype(np.int64) + axis.labels.first
-    distinct, places = np.unique(positions, return_inverse=True)
-    return arrow.take(arrow.from_texts(axis.labels.texts(distinct)), places)
+    return axis.labels.packed(positions).to_arrow()
 
 
 def _table(x: Stored, path: Path) -> None:

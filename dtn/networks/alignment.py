@@ -70,7 +70,7 @@ def _by_position(source: Axis, target: Axis, group: Group) -> bool:
     """Whether a position means the same in both."""
     a, b = source.labels, target.labels
     if isinstance(a, TextLabels) and isinstance(b, TextLabels):
-        alike = a is b or (np.array_equal(a.offsets, b.offsets) and np.array_equal(a.data, b.data))
+        alike = a is b or a.block == b.block
         return not group.any(not alike or source.size != target.size)
     if isinstance(a, NumberedLabels) and isinstance(b, NumberedLabels):
         return True
@@ -93,7 +93,7 @@ def translate(positions: Array, source: Axis, target: Axis, group: Group) -> Arr
     if _by_position(source, target, group):
         return np.where(positions < target.size, positions, -1)
     parts = np.array_split(positions, 1 + group.sum(len(positions)) // _LABELS_AT_ONCE)
-    return np.concatenate([target.labels.positions(source.labels.texts(part)) for part in parts])
+    return np.concatenate([target.labels.positions(source.labels.packed(part)) for part in parts])
 
 
 def moved_core(core: Core, sources: list[Axis], targets: list[Axis], group: Group) -> Core:

@@ -128,8 +128,12 @@ class Factorization(HasAxes):
                 memory.require(
                     self.group, 16 * math.prod(shape), f"core {core} as one array of shape {shape}"
                 )
-            held, values = held.gather(self.group), np.zeros(shape, held.values.dtype)
-            values[held.positions] = held.values
+            held = held.gather(self.group)
+            if len(held.values) == shape[0]:
+                values = np.array(held.values)
+            else:
+                values = np.zeros(shape, held.values.dtype)
+                values[held.positions] = held.values
         return np.ascontiguousarray(arranged((values, network.stored(core)), network.terms[core]))
 
     def to_dense(self) -> Array:

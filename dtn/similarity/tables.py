@@ -49,7 +49,7 @@ def _table(similarity: Similarity, keys: dict[str, Array], numbers: dict[str, Ar
     """Columns of labels for each of the `keys`, named with its prefix, and then the `numbers`."""
     rows = slice(None if similarity.group.process == 0 else 0)
     columns = [
-        (prefix + axis.name, axis.labels.texts(part[rows, column]))
+        (prefix + axis.name, axis.labels.packed(part[rows, column]))
         for prefix, part in keys.items()
         for column, axis in enumerate(similarity.axes)
     ]

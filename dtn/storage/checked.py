@@ -1,10 +1,10 @@
 """Large arrays in a mapped file, whose blocks are checked against their checksums as they are first read."""
 
-import zlib
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from zlib_ng.zlib_ng import crc32
 
 from dtn.arrays import Array
 from dtn.errors import InputError
@@ -33,9 +33,9 @@ class Blocks:
     def _check(self, numbers: Array) -> None:
         """`numbers` ascend."""
         whole, data, size = numbers[numbers < len(self._table)], self._data, self._size
-        found = [zlib.crc32(data[at : at + size]) for at in (whole * size).tolist()]
+        found = [crc32(data[at : at + size]) for at in (whole * size).tolist()]
         rest = data[size * len(self._table) :]
-        rest_fails = len(whole) < len(numbers) and zlib.crc32(rest) != self._last_checksum
+        rest_fails = len(whole) < len(numbers) and crc32(rest) != self._last_checksum
         if rest_fails or found != self._table[whole].tolist():
             raise InputError(self._fault)
         self._passed[numbers] = True

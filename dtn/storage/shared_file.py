@@ -6,7 +6,6 @@ the same page, which file systems such as NFS do not make safe.
 
 import io
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32  # zlib's checksum, four times as fast
 
 from dtn.arrays import Array
 from dtn.parallel.group import Group
@@ -65,10 +65,7 @@ def raw_bytes(array: Array) -> Array:
 
 
 def _block_checksums(data: Array) -> Array:
-    raw = data.data
-    return np.array(
-        [zlib.crc32(raw[at : at + BLOCK_BYTES]) for at in range(0, len(raw), BLOCK_BYTES)], np.uint32
-    )
+    return np.fromiter(map(crc32, data.reshape(-1, BLOCK_BYTES)), np.uint32)
 
 
 class SharedFile:
@@ -148,7 +145,7 @@ class SharedFile:
         if blocks_end:
             self._put([(offset + at, block)])
         self._put_here((offset + blocks_end, rest))
-        return Checksums(np.concatenate([*checksums, _block_checksums(block)]), zlib.crc32(rest.data))
+        return Checksums(np.concatenate([*checksums, _block_checksums(block)]), crc32(rest.data))
 
 
 class FirstProcessAlone(SharedFile):

@@ -8,7 +8,8 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from dtn.arrays import Array
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.parallel.routing import Route
+from dtn.tensors.texts import Texts
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")
 _TIME = re.compile(r"([0-9]{4}-[0-9-]{5})(?:[T ]([0-9:]{5})(:[0-9]{2})?)?")
@@ -28,35 +30,21 @@ def _respellings(text: str) -> list[str]:
     elif time := _TIME.fullmatch(text):
         day, minutes, seconds = time[1], time[2] or "00:00", time[3] or ":00"
         clocks = [minutes + seconds, *[minutes] * (seconds == ":00")]
-        spellings = [day + mark + clock for mark in "T " for clock in clocks] + [day] * (
-            clocks[0] == "00:00:00"
-        )
+        spellings = [day + mark + clock for mark in "T " for clock in clocks]
+        if clocks[0] == "00:00:00":
+            spellings.append(day)
     else:
         spellings = [unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
     return [spelling for spelling in spellings if spelling != text]
 
 
-def text_buffers(texts: Any) -> tuple[Array, Array]:
-    """The bytes of an Arrow array of strings, and the offsets of the strings in them."""
-    if not len(texts):
-        return np.empty(0, np.uint8), np.zeros(1, np.int64)
-    texts = texts if str(texts.type) == "large_string" else texts.cast("large_string")
-    _, offsets, data = texts.buffers()
-    offsets = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    data = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
-    return data, offsets - offsets[0] if offsets[0] else offsets
-
-
-def text_array(data: Array, offsets: Array) -> Any:
-    """The Arrow array of the texts `data[offsets[k] : offsets[k + 1]]`, without a copy."""
-    import pyarrow as pa
-
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-
-
 class Labels(ABC):
     @abstractmethod
     def texts(self, positions: Array) -> list[str]: ...
+
+    def packed(self, positions: Array) -> Texts:
+        """`texts`, in the form in which many are quick to look up, send or write."""
+        return Texts.of(self.texts(positions))
 
     @abstractmethod
     def positions(self, texts: Sequence[str]) -> Array:
@@ -86,75 +74,83 @@ class NumberedLabels(Labels):
         return self
 
 
-def decoded(data: Array, starts: Array, stops: Array) -> list[str]:
-    raw = data.data
-    return [
-        str(raw[start:stop], "utf-8") for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
-    ]
+class HashIndex(NamedTuple):
+    """`hashes` ascend, and the text in row `rows[k]` has the hash `hashes[k]`."""
+
+    hashes: Array
+    rows: Array
+
+    @classmethod
+    def of(cls, hashes: Array) -> "HashIndex":
+        # Sorting hash and row as one number is several times quicker than a stable argsort.
+        pairs = np.empty((len(hashes), 2), "<u4")
+        pairs[:, 0] = np.arange(len(hashes), dtype=np.uint32)
+        pairs[:, 1] = hashes
+        pairs.view("<u8").sort(axis=0)
+        return cls(pairs[:, 1].copy(), pairs[:, 0].astype(np.int64))
 
 
 class TextLabels(Labels):
-    """Distinct texts, of which each process holds a consecutive block, in process order.
+    """Distinct texts, of which each process holds a consecutive `block`, in process order."""
 
-    Local label k is the UTF-8 in `data[offsets[k] : offsets[k + 1]]`, which is Arrow's layout.
-    """
-
-    def __init__(self, data: Array, offsets: Array, group: Group) -> None:
-        self.data, self.offsets, self.group = data, offsets, group
-        self.starts = np.cumulative_sum(group.counts(len(offsets) - 1), include_initial=True)
+    def __init__(self, block: Texts, group: Group) -> None:
+        self.block, self.group = block, group
+        self.starts = np.cumulative_sum(group.counts(len(block)), include_initial=True)
 
     @classmethod
     def from_texts(cls, texts: Sequence[str], group: Group | None = None) -> "TextLabels":
         """This process's block; without a group, all the labels."""
-        encoded = [text.encode() for text in texts]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets, group or local())
+        return cls(Texts.of(texts), group or local())
 
-    @classmethod
-    def from_arrow(cls, block: Any, group: Group) -> "TextLabels":
-        """This process's block, as an Arrow array of strings with no nulls."""
-        return cls(*text_buffers(block), group)
+    @cached_property
+    def index(self) -> HashIndex:
+        """Of this process's block."""
+        return HashIndex.of(self.block.hashes())
 
-    def to_arrow(self) -> Any:
-        """This process's block, without a copy."""
-        return text_array(self.data, self.offsets)
+    def _in_rows(self, rows: Array) -> Texts:
+        return self.block.take(rows)
 
     def texts(self, positions: Array) -> list[str]:
-        group = self.group
+        return list(self.packed(positions))
+
+    def packed(self, positions: Array) -> Texts:
+        group, positions = self.group, positions.astype(np.int64, copy=False)
+        if group.size == 1:
+            return self._in_rows(positions)
         route = Route(group, np.searchsorted(self.starts[1:-1], positions, "right"))
-        rows = route.send(positions.astype(np.int64)) - self.starts[group.process]
-        found = np.array(decoded(self.data, self.offsets[rows], self.offsets[rows + 1]), object)
-        if route.order is None:
-            return found.tolist()
-        answers = group.exchange_objects(np.split(found, np.cumsum(route.arriving)[:-1]))
-        return np.concatenate(answers)[np.argsort(route.order)].tolist()
+        found = self._in_rows(route.send(positions) - self.starts[group.process])
+        arrived = found.exchanged(group, route.arriving, route.sent)
+        return arrived.take(route.unsorted(np.arange(len(positions))))
 
     def positions(self, texts: Sequence[str]) -> Array:
-        asked = self.group.allgather(list(texts))
-        everyones = [text for part in asked for text in part]
+        everyones = Texts.of(texts, errors="surrogatepass").gathered(self.group)
         found = self._shared_positions(everyones)
-        unknown = np.flatnonzero(found < 0).tolist()
-        if others := [(row, spelling) for row in unknown for spelling in _respellings(everyones[row])]:
+        unknown = np.flatnonzero(found < 0)
+        strangers = zip(unknown.tolist(), everyones.take(unknown), strict=True)
+        if others := [(row, spelling) for row, text in strangers for spelling in _respellings(text)]:
             rows, spellings = zip(*others, strict=True)
-            np.maximum.at(found, list(rows), self._shared_positions(list(spellings)))
-        first = sum(map(len, asked[: self.group.process]))
+            np.maximum.at(found, list(rows), self._shared_positions(Texts.of(spellings, "surrogatepass")))
+        first = self.group.counts(len(texts))[: self.group.process].sum()
         return found[first : first + len(texts)]
 
-    def _shared_positions(self, texts: list[str]) -> Array:
+    def _shared_positions(self, texts: Texts) -> Array:
         """For texts that are the same on every process."""
         rows = self._rows(texts)
         return self.group.max(np.where(rows < 0, -1, rows + self.starts[self.group.process]))
 
-    def _rows(self, texts: list[str]) -> Array:
+    def _rows(self, texts: Texts) -> Array:
         """Where each text is in this process's block, or -1."""
-        import pyarrow.compute as pc
-
-        found = pc.index_in(TextLabels.from_texts(texts).to_arrow(), value_set=self.to_arrow())
-        return np.array([-1 if row is None else row for row in found.to_pylist()], np.int64)
+        (hashes, hashed), found = self.index, np.full(len(texts), -1)
+        wanted, waiting = HashIndex.of(texts.hashes())
+        places = np.searchsorted(hashes, wanted)
+        while len(waiting) and len(hashes):  # more than once only where labels share a hash
+            hit = (places < len(hashes)) & (hashes.take(places, mode="clip") == wanted)
+            wanted, waiting, places = wanted[hit], waiting[hit], places[hit]
+            rows = hashed[places]
+            same = self._in_rows(rows).matches(texts.take(waiting))
+            found[waiting[same]] = rows[same]
+            wanted, waiting, places = wanted[~same], waiting[~same], places[~same] + 1
+        return found
 
     def gather(self) -> Labels:
-        if self.group.size == 1:
-            return self
-        lengths = self.group.concatenate(np.diff(self.offsets))
-        data = self.group.concatenate(self.data[self.offsets[0] : self.offsets[-1]])
-        return TextLabels(data, np.cumulative_sum(lengths, include_initial=True), local())
+        return self if self.group.size == 1 else TextLabels(self.block.gathered(self.group), local())

@@ -13,8 +13,10 @@ from dtn.errors import InputError
 from dtn.parallel.group import Group
 from dtn.tensors.axes import Axis, HasAxes
 from dtn.tensors.labels import NumberedLabels
+from dtn.tensors.texts import Texts
 
 _COMPARED = 5000  # labels that an unknown one is compared with, however long the mode is
+_MANY = 1 << 14  # labels in a query, from which it pays to look each distinct one up once
 _LONGEST = 64  # characters of a label that are compared
 
 
@@ -66,7 +68,13 @@ def _text(label: Any) -> str:
 
 def find_labels(axis: Axis, labels: Sequence[Any]) -> Array:
     """The position of each label, or -1. Every process makes this call, and may pass different labels."""
-    return axis.labels.positions(list(map(_text, labels)))
+    if not isinstance(labels, Texts) and set(map(type, labels)) != {str}:
+        labels = list(map(_text, labels))
+    if len(labels) < _MANY:
+        return axis.labels.positions(labels)
+    encoded = Texts.of(labels, errors="surrogatepass").to_arrow().dictionary_encode()
+    codes = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(labels))
+    return axis.labels.positions(Texts.from_arrow(encoded.dictionary))[codes]
 
 
 def require_labels(axis: Axis, labels: Sequence[Any], group: Group) -> Array:

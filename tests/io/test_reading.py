@@ -133,7 +133,7 @@ def test_labels_for_a_query(read, tmp_path):
     (tmp_path / "q.csv").write_text("When;Who\n2024-01-01 10:59;007\n;b\n")
     batches = []
     scan_labels(tmp_path / "q.csv", axes, batches.append, {})
-    assert batches == [[["007", "b"], ["2024-01-01T10:00", ""]]]
+    assert [list(map(list, batch)) for batch in batches] == [[["007", "b"], ["2024-01-01T10:00", ""]]]
 
 
 @settings(max_examples=100)

@@ -122,7 +122,7 @@ def test_no_process_holds_every_label(write, group):
     numbers = np.random.default_rng(0).permutation(400)
     x = dtn.read(write("t.csv", as_csv([("i", "j"), *((f"u{n}", n) for n in numbers)])), modes="i,j")
     assert by_label(x) == {(f"u{n}", str(n)): 1 for n in numbers}
-    assert all(len(axis.labels.offsets) < 1.3 * 400 / group.size for axis in x.axes)
+    assert all(len(axis.labels.block.offsets) < 1.3 * 400 / group.size for axis in x.axes)
 
 
 def test_rows_left_out_are_counted_and_leave_no_label(write, group, caplog):

@@ -21,8 +21,8 @@ from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.axes import MAX_ORDER, plain_axes
 from dtn.tensors.entries import Entries
-from dtn.tensors.labels import text_array
 from dtn.tensors.sparse import SparseTensor
+from dtn.tensors.texts import Texts
 
 _MAX_INDEX = 2**63 - 2
 _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
@@ -161,7 +161,7 @@ def _parse(block: Block, header: Header, skip_bad_rows: bool) -> tuple[list[Arra
     if spills:
         from dtn.io import arrow
 
-        texts = text_array(spill, np.append(0, spilled[:spills, 1]))
+        texts = Texts.within(spill, np.append(0, spilled[:spills, 1])).to_arrow()
         values[spilled[:spills, 0]], bad = arrow.to_floats(texts)
         if bad.any():  # rare, so go through every line to find them
             starts = [line.start() for line in _LINE.finditer(data) if line[0].lstrip(b" \t")[:1] not in b"#"]

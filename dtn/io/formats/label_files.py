@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io.options import say
 from dtn.io.text_files import Block, TextFile, for_each_block
@@ -15,8 +14,14 @@ from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, part_of, scramble
 from dtn.tensors.axes import Axis
 from dtn.tensors.labels import TextLabels
+from dtn.tensors.texts import Texts
 
 _COMPRESSED = r"(\.gz|\.bz2|\.zst)?"
+
+
+def names_beside(tensor: Path, group: Group) -> list[str]:
+    """The names in its folder that `find` chooses from. Every process makes this call."""
+    return group.broadcast([] if group.process else sorted(p.name for p in tensor.parent.glob("*.map*")))
 
 
 def find(tensor: Path, names: Sequence[str], mode: int, exact: bool = False) -> Path | None:
@@ -30,20 +35,20 @@ def find(tensor: Path, names: Sequence[str], mode: int, exact: bool = False) -> 
     return None
 
 
-def _lines(block: Block) -> tuple[int, Array, Array]:
-    """The block's number, its text without line breaks, and the length of each line."""
+def _lines(block: Block) -> tuple[int, Texts]:
+    """The block's number, and its lines."""
     block.require_utf8("save it as UTF-8")
     data = block.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block.data else block.data
     text = np.frombuffer(data, np.uint8)
     breaks = text == ord("\n")
-    return block.number, text[~breaks], np.diff(np.flatnonzero(breaks), prepend=-1) - 1
+    return block.number, Texts.with_lengths(text[~breaks], np.diff(np.flatnonzero(breaks), prepend=-1) - 1)
 
 
-def _read(group: Group, path: Path) -> tuple[Array, Array]:
-    """This process's consecutive lines, as text and offsets."""
+def _read(group: Group, path: Path) -> Texts:
+    """This process's consecutive lines."""
     with group.agreed():
         file = TextFile(path)
-    blocks: list[tuple[int, Array, Array]] = []
+    blocks: list[tuple[int, Texts]] = []
     for_each_block(group, [file], _lines, blocks.append)
     if not file.seekable:  # its blocks were dealt out in turn
         numbers = np.sort(group.concatenate(np.array([block[0] for block in blocks], np.int64)))
@@ -54,26 +59,25 @@ def _read(group: Group, path: Path) -> tuple[Array, Array]:
         blocks = sorted(
             (block for hand in group.exchange_objects(hands) for block in hand), key=lambda b: b[0]
         )
-    data = np.concatenate([np.empty(0, np.uint8), *(block[1] for block in blocks)])
-    return data, np.cumsum(np.concatenate([[0], *(block[2] for block in blocks)]))
+    return Texts.joined([lines for _, lines in blocks])
 
 
 def _has_repeats(labels: TextLabels) -> bool:
     from dtn.kernels.text import hash_texts
 
-    group, hashes = labels.group, np.empty(len(labels.offsets) - 1, np.uint64)
-    hash_texts(labels.data, labels.offsets, hashes)
+    group, hashes = labels.group, np.empty(len(labels.block), np.uint64)
+    hash_texts(labels.block.data, labels.block.offsets, hashes)
     hashes = np.sort(Route(group, part_of(scramble(hashes), group.size)).send(hashes))
     return group.any((hashes[1:] == hashes[:-1]).any())
 
 
 def _is_ordered(labels: TextLabels) -> bool:
     """Whether the labels are numbers or dates that rise."""
-    if labels.group.any(len(labels.data) and chr(labels.data[0]) not in "0123456789+-."):
+    if labels.group.any(len(labels.block.data) and chr(labels.block.data[0]) not in "0123456789+-."):
         return False  # the usual case, told without loading Arrow
     from dtn.io.tables.numbering import sort_keys
 
-    keys = sort_keys(labels.group, labels.to_arrow(), None)
+    keys = sort_keys(labels.group, labels.block.to_arrow(), None)
     return keys is not None and not labels.group.any((np.diff(keys) < 0).any())
 
 
@@ -84,24 +88,20 @@ def labelled(
 
     If `may_grow`, sizes were taken from the largest indices, and further labels are empty slices.
     """
-    names = group.broadcast(
-        sorted(p.name for p in tensor.parent.glob("*.map*")) if group.process == 0 else []
-    )
-    result = list(axes)
+    names, result = names_beside(tensor, group), list(axes)
     for mode, axis in enumerate(axes):
         if (path := find(tensor, names, mode + 1, exact)) is None:
             continue
-        data, offsets = _read(group, path)
-        first = int(group.counts(len(offsets) - 1)[: group.process].sum())
-        filled = np.flatnonzero(np.diff(offsets))
-        lines = group.sum(len(offsets) - 1)
+        mine = _read(group, path)
+        first = int(group.counts(len(mine))[: group.process].sum())
+        filled, lines = np.flatnonzero(mine.lengths), group.sum(len(mine))
         size = max(group.max(first + int(filled[-1]) + 1 if len(filled) else 0), min(lines, axis.size))
         if size < axis.size or (size > axis.size and not may_grow):
             raise InputError(
                 f"{path} has {size:,} labels, but mode {mode + 1} of {tensor} has size {axis.size:,}"
             )
-        offsets = offsets[: max(0, size - first) + 1]  # without blank lines at the end
-        labels = TextLabels(data, offsets, group)
+        offsets = mine.offsets[: max(0, size - first) + 1]  # without blank lines at the end
+        labels = TextLabels(Texts.within(mine.data, offsets), group)
         if _has_repeats(labels):
             say(group, f"{path} gives one label to several indices, so mode {mode + 1} is labelled by index")
         else:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.io.formats.label_files import find
+from dtn.io.formats.label_files import find, names_beside
 from dtn.io.options import quoted, say
 from dtn.io.sinks import ROWS, sink_at, uncompressed
 from dtn.io.text_files import TextFile
@@ -47,7 +47,7 @@ def labels_beside(
     They are named after the whole of `path` if `exact`, and otherwise after its stem. One that is there
     already may belong to another file, so it is never changed. Every process makes this call.
     """
-    names = group.broadcast(sorted(p.name for p in path.parent.glob("*.map*")) if group.process == 0 else [])
+    names = names_beside(path, group)
     with ExitStack() as stack:
         for mode, axis in enumerate(axes, 1):
             if (found := find(path, names, mode, exact)) is not None and _holds(found, axis, group):

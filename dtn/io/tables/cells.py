@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from dtn.io.tables import decimals
 from dtn.io.tables.columns import Batch, Origin
 from dtn.io.tables.intervals import Binning
 from dtn.io.tables.timestamps import PER_SECOND, Calendar
+from dtn.tensors.texts import Texts
 
 _PROBED_ROWS = 8192  # that tell whether a column's labels repeat
 
@@ -50,10 +52,8 @@ class _Fault(NamedTuple):
 
 def _uuid_texts(column: ArrowArray) -> ArrowArray:
     encoded = pc.dictionary_encode(column.view(pa.binary(16)))
-    digits = arrow.from_texts([raw.hex() for raw in encoded.dictionary.to_pylist()])
-    return pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-").take(
-        encoded.indices
-    )
+    texts = arrow.from_texts([str(UUID(bytes=raw)) for raw in encoded.dictionary.to_pylist()])
+    return texts.take(encoded.indices)
 
 
 def decoded(column: ArrowArray) -> ArrowArray:
@@ -137,8 +137,7 @@ class CellReader:
         if is_plain and not self._repeats[mode]:
             codes, labels, missing = np.arange(len(column), dtype=np.int32), column, self.missing(column)
         else:
-            encoded = pc.dictionary_encode(column, null_encoding="encode")
-            codes, labels = arrow.to_numpy(encoded.indices), encoded.dictionary
+            labels, codes = arrow.distinct(column)
             missing = self.missing(labels)
             missing = missing[codes] if missing.any() else np.zeros(len(codes), bool)
         if is_whole:
@@ -207,18 +206,27 @@ class CellReader:
             codes, values = [column[kept] for column in codes], values[kept]
         return Records(batch.number, codes, labels, values, Counter(left_out), total)
 
-    def keys(self, batch: Batch) -> list[list[str]]:
+    def keys(self, batch: Batch) -> list[Texts]:
         """Every row's label in each mode. An empty cell gives "", and a time the label of its interval."""
         keys = []
         for mode, (binning, column) in enumerate(zip(self.binnings, _decoded_columns(batch), strict=True)):
-            texts = label_texts(column).to_pylist()
+            texts = label_texts(column)
             if binning is not None:
-                seconds, fault = self._times(column, batch.origin, mode)
-                _refuse(batch, ~self.missing(column), [fault], only_questions=True)
-                found = binning.labels_of(texts, np.where(self.missing(column), np.nan, seconds))
-                texts = [label or text for label, text in zip(found, texts, strict=True)]
-            keys.append(texts)
+                (seconds, fault), missing = self._times(column, batch.origin, mode), self.missing(column)
+                _refuse(batch, ~missing, [fault], only_questions=True)
+                texts = _intervals(binning, texts, np.where(missing, np.nan, seconds))
+            keys.append(Texts.from_arrow(texts))
         return keys
+
+
+def _intervals(binning: Binning, texts: ArrowArray, seconds: Array) -> ArrowArray:
+    """The label of each time's interval. A text that is no time stays."""
+    distinct, codes = arrow.distinct(texts)
+    spellings, their_seconds = distinct.to_pylist(), np.empty(len(distinct))
+    their_seconds[codes] = seconds
+    found = binning.labels_of(spellings, their_seconds)
+    labels = [label or text for label, text in zip(found, spellings, strict=True)]
+    return arrow.take(arrow.from_texts(labels), codes)
 
 
 def _refuse(batch: Batch, among: Array, faults: Sequence[_Fault], only_questions: bool) -> None:

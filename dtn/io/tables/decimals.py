@@ -61,8 +61,8 @@ def read_numbers(texts: ArrowArray, mark: str | None) -> tuple[Array, Array]:
         numbers, bad = arrow.to_floats(texts)
         if not bad.any():
             return numbers, bad
-    encoded = pc.dictionary_encode(texts)
-    texts = _tidy(encoded.dictionary)
+    distinct, codes = arrow.distinct(texts)
+    texts = _tidy(distinct)
     point, comma = (arrow.matches(texts, _pattern(each)) for each in ".,")
     as_point, _ = arrow.to_floats(pc.replace_substring_regex(texts, f"[{_SPACES},]", ""))
     as_comma, _ = arrow.to_floats(
@@ -72,7 +72,6 @@ def read_numbers(texts: ArrowArray, mark: str | None) -> tuple[Array, Array]:
     if mark is None:
         bad |= reads_two_ways(texts)
     numbers = np.where(comma & (~point | (mark == ",")), as_comma, as_point)
-    codes = arrow.to_numpy(encoded.indices)
     return numbers[codes], bad[codes]
 
 

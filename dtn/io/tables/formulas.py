@@ -1,5 +1,7 @@
 """The apostrophe that keeps a spreadsheet from running a label as a formula: put on, and taken off again."""
 
+import string
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -17,8 +19,13 @@ def would_run(texts: ArrowArray) -> Array:
 
 def guarded(texts: ArrowArray) -> ArrowArray:
     """A text that only looks guarded gets another apostrophe, so that `unguarded` gives every text back."""
-    marked = pc.replace_substring_regex(texts, f"^('*{_FORMULA})", r"'\1", max_replacements=1)
-    return pc.if_else(pc.match_substring_regex(texts, f"^{_NEGATIVE_NUMBER}"), texts, marked)
+    rows = np.flatnonzero(arrow.may_start_with(texts, "'=+@-" + string.whitespace))
+    if not len(rows):
+        return texts
+    held = arrow.take(texts, rows)
+    marked = pc.replace_substring_regex(held, f"^('*{_FORMULA})", r"'\1", max_replacements=1)
+    is_number = pc.match_substring_regex(held, f"^{_NEGATIVE_NUMBER}")
+    return arrow.replaced(texts, rows, pc.if_else(is_number, held, marked))
 
 
 def unguarded(texts: ArrowArray, eligible: Array) -> ArrowArray:

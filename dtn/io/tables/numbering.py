@@ -20,8 +20,9 @@ from dtn.io.options import say
 from dtn.io.tables.timestamps import Calendar
 from dtn.parallel.group import Group
 from dtn.parallel.routing import range_bounds
-from dtn.tensors.labels import TextLabels, text_array, text_buffers
+from dtn.tensors.labels import TextLabels
 from dtn.tensors.ordering import run_starts
+from dtn.tensors.texts import Texts
 
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks for so many of a word
 
@@ -31,15 +32,15 @@ def _words(texts: ArrowArray, exactly: bool) -> Array | None:
 
     If `exactly`, None unless different texts get different numbers.
     """
-    data, offsets = text_buffers(texts)
-    lengths, shared = np.diff(offsets), 0
+    packed, shared = Texts.from_arrow(texts), 0
+    lengths = packed.lengths
     longest = lengths.max(initial=0)
     if longest > 8 and (not exactly or longest - lengths.min() <= 8):
         shared = len(commonprefix([end.as_py().encode() for end in pc.min_max(texts).values()]))
-    if exactly and (longest - shared > 8 or not data.all()):
+    if exactly and (longest - shared > 8 or not packed.data.all()):
         return None
-    data = np.concatenate([data, np.zeros(8, np.uint8)])
-    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[offsets[:-1] + shared]
+    data = np.concatenate([packed.data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[packed.offsets[:-1] + shared]
     words &= _FIRST_BYTES.take(lengths - shared, mode="clip")
     return words.byteswap(inplace=True)
 
@@ -66,8 +67,7 @@ class Vocabulary:
             chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
         labels = pa.concat_arrays(chunks)
         if not arrow.is_text(labels.type) or (words := _words(labels, exactly=True)) is None:
-            encoded = pc.dictionary_encode(labels)
-            self.labels, numbers = encoded.dictionary, arrow.to_numpy(encoded.indices)
+            self.labels, numbers = arrow.distinct(labels)
         else:
             numbers, examples = _numbered_by_sorting(words, len(self.labels))
             self.labels = arrow.take(labels, examples)
@@ -156,20 +156,16 @@ def sort_labels(group: Group, texts: ArrowArray, keys: Array | None) -> tuple[Te
     positions = np.empty(len(order), np.int64)
     if group.size == 1:
         positions[order] = np.arange(len(order))
-        return TextLabels.from_arrow(texts, group), positions
+        return TextLabels(Texts.from_arrow(texts), group), positions
 
     sent = _shares(group, texts, keys)
-    arriving, mine = group.transpose(sent), TextLabels.from_arrow(texts, group)
-    lengths = group.exchange(np.diff(mine.offsets), sent, arriving)
-    sent_bytes = np.diff(mine.offsets[np.cumulative_sum(sent, include_initial=True)])
-    data = group.exchange(mine.data, sent_bytes, group.transpose(sent_bytes))
-    encoded = pc.dictionary_encode(text_array(data, np.cumulative_sum(lengths, include_initial=True)))
-    distinct, codes = encoded.dictionary, arrow.to_numpy(encoded.indices)
+    arriving = group.transpose(sent)
+    distinct, codes = arrow.distinct(Texts.from_arrow(texts).exchanged(group, sent, arriving).to_arrow())
     if keys is not None:
         arrived, keys = group.exchange(keys, sent, arriving), np.empty(len(distinct))
         keys[codes] = arrived
     owned = _order(distinct, keys)
-    labels = TextLabels.from_arrow(arrow.take(distinct, owned), group)
+    labels = TextLabels(Texts.from_arrow(arrow.take(distinct, owned)), group)
     ranks = np.empty(len(owned), np.int64)
     ranks[owned] = labels.starts[group.process] + np.arange(len(owned))
     positions[order] = group.exchange(ranks[codes], arriving, sent)

@@ -24,6 +24,7 @@ from dtn.tensors.axes import Axis
 from dtn.tensors.entries import Entries
 from dtn.tensors.ordering import ascends
 from dtn.tensors.sparse import SparseTensor
+from dtn.tensors.texts import Texts
 
 WAITING_ROWS = 1 << 21  # whose labels are numbered together
 
@@ -122,11 +123,11 @@ def read_table(group: Group, source: sources.Files | Any, options: Options) -> S
 def scan_labels(
     source: Any,
     axes: Sequence[Axis],
-    consume: Callable[[list[list[str]]], None],
+    consume: Callable[[list[Texts]], None],
     fitted: Mapping[str, Any],
     options: Options | None = None,
 ) -> None:
-    """Consume each batch of a table's rows, in order, as a list of labels for each axis. Not collective.
+    """Consume each batch of a table's rows, in order, as the labels for each axis. Not collective.
 
     `fitted` holds the keywords with which the axes' data was read, and `options` those for this table.
     If no mode is named, no header is needed: the columns are then those of the fit.
@@ -152,8 +153,8 @@ def scan_labels(
     table.scan(group, reader.keys, consume)
 
 
-def read_labels(source: Any, axes: Sequence[Axis], fitted: Mapping[str, Any]) -> list[list[str]]:
+def read_labels(source: Any, axes: Sequence[Axis], fitted: Mapping[str, Any]) -> list[Texts]:
     """All that `scan_labels` finds."""
-    batches: list[list[list[str]]] = []
+    batches: list[list[Texts]] = []
     scan_labels(source, axes, batches.append, fitted)
-    return [[label for batch in batches for label in batch[mode]] for mode in range(len(axes))]
+    return [Texts.joined([batch[mode] for batch in batches]) for mode in range(len(axes))]

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dtn.arrays import Array
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
-from dtn.tensors.labels import text_array
+from dtn.tensors.texts import Texts
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 
@@ -128,9 +128,8 @@ def _last_cells(ends: Array, breaks: Array, inner_breaks: int) -> Array:
 class Cells(NamedTuple):
     texts: ArrowArray
     quoted: Array
-    stray: (
-        Array  # starts with a quote that closes before the cell ends, as in `"big jo" smith`; kept as typed
-    )
+    # Starts with a quote that closes before the cell ends, as in `"big jo" smith`. It is kept as typed.
+    stray: Array
 
 
 class Rows:
@@ -183,7 +182,7 @@ class Rows:
     def _slices(self, starts: Array, stops: Array) -> ArrowArray:
         bounds = np.empty(2 * len(starts) + 1, np.int64)
         bounds[0], bounds[1::2], bounds[2::2] = 0, starts, stops
-        cells_and_gaps = text_array(self._text, bounds)
+        cells_and_gaps = Texts.within(self._text, bounds).to_arrow()
         return pc.take(cells_and_gaps, arrow.from_numpy(np.arange(1, len(bounds), 2)), boundscheck=False)
 
     def cells(self, numbers: Array) -> Cells:

@@ -36,11 +36,11 @@ _TIMESTAMP = (
 
 def _numbers(texts: ArrowArray) -> Array:
     """Whole numbers; months' names give theirs, an empty text 0, and any other word 99."""
-    encoded = pc.dictionary_encode(texts)
+    distinct, codes = arrow.distinct(texts)
     months = {name[:n]: k for k, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, None)}
-    words = encoded.dictionary.to_pylist()
+    words = distinct.to_pylist()
     table = [months.get(word.lower(), 99) if word.isalpha() else int(word or 0) for word in words]
-    return np.array(table, np.int64)[arrow.to_numpy(encoded.indices)]
+    return np.array(table, np.int64)[codes]
 
 
 def _written_seconds(texts: ArrowArray, day_first: bool | None, any_century: bool) -> Array:
@@ -169,12 +169,11 @@ class Calendar:
             with suppress(pa.ArrowInvalid):
                 texts[:16].cast(kind)  # a cast that fails is slow to say so
                 return self.seconds(texts.cast(kind))
-        encoded = pc.dictionary_encode(texts, null_encoding="encode")
-        texts = pc.utf8_trim_whitespace(arrow.without_nulls(encoded.dictionary))
-        seconds = (
-            _patterned_seconds(texts, str(self.time_format)) if has_pattern else self._spelt_seconds(texts)
-        )
-        return seconds[arrow.to_numpy(encoded.indices)]
+        distinct, codes = arrow.distinct(texts)
+        texts = pc.utf8_trim_whitespace(arrow.without_nulls(distinct))
+        if has_pattern:
+            return _patterned_seconds(texts, str(self.time_format))[codes]
+        return self._spelt_seconds(texts)[codes]
 
     def _spelt_seconds(self, texts: ArrowArray) -> Array:
         for spelling, as_a_date in (

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtn.errors import InputError
-from dtn.io.arrow import from_numpy, from_texts
+from dtn.io.arrow import from_numpy, from_texts, whole
 from dtn.io.tables.formulas import guarded
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
 from dtn.storage.atomic import PathLike, check_output, replacing
 
-# A column is a NumPy array of numbers, in which NaN is an empty cell, or a list or Arrow array of texts.
+# A column is a NumPy array of numbers, in which NaN is an empty cell, or a sequence or Arrow array of texts.
 Columns = Mapping[str, Any]
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
@@ -34,13 +34,11 @@ def _arrow(column: Any) -> Any:
     if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
         numbers = from_numpy(column)
         return pc.if_else(pc.is_nan(numbers), pa.nulls(len(column), numbers.type), numbers)
-    return (column if isinstance(column, pa.Array | pa.ChunkedArray) else from_texts(column)).cast(
-        pa.string()
-    )
+    return (column if isinstance(column, pa.Array) else from_texts(column)).cast(pa.string())
 
 
 def _for_spreadsheets(table: Any) -> Any:
-    columns = [guarded(column) if column.type == pa.string() else column for column in table.columns]
+    columns = [guarded(whole(column)) if column.type == pa.string() else column for column in table.columns]
     return pa.Table.from_arrays(columns, guarded(from_texts(table.column_names)).to_pylist())
 
 
