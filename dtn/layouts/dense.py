@@ -42,7 +42,8 @@ class DenseSource(FullSource):
         self.readable = not self.group.any(self._needed_to_read > allowed)
         spare = min(allowed - self.reserved_bytes, max(SPARE_BYTES, size // 3 if copies else size))
         self._most_kept = self.group.min(spare / 8 if size else math.inf)  # entries of a partial contraction
-        self._partial: tuple[dict[int, Core], Operand] | None = None
+        # The block contracted with some cores, and then that contracted with more of them.
+        self._partials: list[tuple[dict[int, Core], Operand]] = []
 
     @cached_property
     def halos(self) -> list[Halo]:
@@ -113,23 +114,26 @@ class DenseSource(FullSource):
             rows = self.halos[modes[0]].fetch(model.cores[number])[:, : network.width(number)]
             return rows.reshape(len(rows), *network.bond_shape(network.bonds(number))), network.stored(number)
 
-        done, partial = self._partial or ({}, (self.block, network.output))
-        if not done or core in done or any(held not in model.cores[c : c + 1] for c, held in done.items()):
-            self._partial, done, partial = None, {}, (self.block, network.output)
+        def is_current(done: dict[int, Core]) -> bool:
+            return core not in done and all(held in model.cores[c : c + 1] for c, held in done.items())
+
+        def keep(cores: list[int]) -> None:
+            done, partial = self._partials[-1] if self._partials else ({}, (self.block, network.output))
+            letters = "".join(x for m, x in enumerate(network.output) if network.core_of(m) not in cores)
+            letters += cut_bonds(network, cores)
+            if (new := [c for c in cores if c not in done]) and self._is_worth_keeping(network, letters):
+                values = contract_in_tiles(partial, [*map(operand, new)], letters)
+                self._partials.append(({c: model.cores[c] for c in cores}, (values, letters)))
+
+        self._partials = [each for each in self._partials if is_current(each[0])]
+        if not self._partials:
             self.work += self.block.size
-            first = [network.core_of(m) for m in self._first_modes(model, (network.modes(core) or [0])[0])]
-            letters = "".join(
-                x for x in network.output if network.core_of(network.output.index(x)) not in first
-            )
-            letters += cut_bonds(network, first)
-            if self._is_worth_keeping(network, letters):
-                done = {number: model.cores[number] for number in first}
-                partial = contract_in_tiles(partial, [*map(operand, first)], letters), letters
-                self._partial = done, partial
-        rest = [
-            c for with_mode in (True, False) for c in kept_cores(network, removed, with_mode) if c not in done
-        ]
-        result = contract_in_tiles(partial, [*map(operand, rest)], own + bonds)
+            keep([network.core_of(m) for m in self._first_modes(model, (network.modes(core) or [0])[0])])
+        rest, inner = (kept_cores(network, removed, with_mode) for with_mode in (True, False))
+        if own and inner:  # what the factors leave of the block serves a Tucker core's solve too
+            keep(rest)
+        done, partial = self._partials[-1] if self._partials else ({}, (self.block, network.output))
+        result = contract_in_tiles(partial, [operand(c) for c in rest + inner if c not in done], own + bonds)
         width = math.prod(network.bond_shape(bonds))
         rows = padded_copy(result.reshape(-1, width))
         return self.halos[network.modes(core)[0]].reduce(rows, width) if own else self.group.sum(rows)

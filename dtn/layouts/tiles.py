@@ -16,7 +16,7 @@ from dtn.tensors.blocks import boxes, memory_order
 TILE_ENTRIES = 1 << 19
 TILE_DEPTH = 1 << 11  # entries that a tile sums into each of its results, which repays adding them up
 NARROW = 48  # a product whose three sizes are all above this is left to BLAS
-FEWEST_ENTRIES = 1 << 15  # of the larger operand, to repay the set-up of the kernel
+FEWEST_ENTRIES = 1 << 17  # of the larger operand, to repay the set-up of the kernel
 
 
 def _flat_rows(stack: Array) -> tuple[Array, Array]:
@@ -68,7 +68,7 @@ def contract_in_tiles(
     term = "".join(large[1][axis] for axis in memory_order(large[0]))
     large = arranged(large, term), term
     if out is None and large[0].size <= TILE_ENTRIES:
-        return contract([(np.asarray(large[0], np.float64), term), *others], output)
+        return contract([(np.asarray(large[0], np.float64), term), *others], output, narrow_product)
     sizes: dict[str, int] = {}
     for array, letters in [large, *others]:
         sizes.update(zip(letters, array.shape, strict=True))

@@ -22,6 +22,8 @@ def push(model: Factorization, core: int, bond: str, neighbour: int) -> None:
     group = local() if old.positions is None else model.group
     basis, triangle = tall_qr(group, values.reshape(-1, network.ranks[bond]))
     model.cores[core] = Core(np.moveaxis(basis.reshape(values.shape), -1, axis), old.positions)
+    if network.bonds(core) == bond and triangle.diagonal().all():  # its Gram matrix then needs no sum
+        model.cores[core].derived(("gram", model.group), lambda: np.eye(len(triangle)))
     letters = network.stored(neighbour)
     moved = contract(
         [(other.values, letters), (triangle, primed(bond) + bond)], letters.replace(bond, primed(bond))

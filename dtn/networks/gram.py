@@ -8,6 +8,9 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.networks.contraction import BATCH, contract, primed
+from dtn.parallel.tall_qr import cholesky_pair
+
+MOST_INFLATION = 1e8  # below this, no direction of a Gram matrix is near the level of rounding
 
 
 def spectrum(gram: Array) -> tuple[Array, Array, Array]:
@@ -27,6 +30,9 @@ def whitener(gram: Array) -> Array:
     """W such that M W is an orthonormal basis of M, for gram = MᵀM. So W Wᵀ inverts the Gram matrix."""
     if np.abs(gram - (identity := np.eye(len(gram)))).max(initial=0) < 1e-13:
         return identity
+    _, root, inflation = cholesky_pair(gram)
+    if inflation < MOST_INFLATION:
+        return root
     norms, values, vectors = spectrum(gram)
     return vectors / np.sqrt(values) / norms
 

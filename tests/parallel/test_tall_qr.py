@@ -24,3 +24,15 @@ def test_the_tree_gives_the_factors_of_the_stacked_rows(group, monkeypatch, bran
     alone = tall_triangle(group, [mine[:2], mine[2:]])
     assert alone.shape == (min(len(whole), 5), 5)
     assert np.allclose(alone.T @ alone, whole.T @ whole)
+
+
+@pytest.mark.parametrize("condition", [1, 30, 1e3, 1e7, 1e15])
+@pytest.mark.parametrize("scale", [1e-170, 1, 1e170])
+def test_the_factors_keep_their_digits_however_dependent_the_columns_are(group, condition, scale):
+    rng = np.random.default_rng(0)
+    mixing = np.geomspace(1, 1 / condition, 8)[:, None] * np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    rows = np.random.default_rng(group.process).normal(size=(600 * (group.process != 1), 8)) @ mixing
+    basis, triangle = tall_qr(group, scale * rows)
+    np.testing.assert_allclose(basis @ (triangle / scale), rows, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(group.sum(basis.T @ basis), np.eye(8), rtol=0, atol=1e-13)
+    assert np.array_equal(triangle, np.triu(triangle)) and (triangle.diagonal() >= 0).all()

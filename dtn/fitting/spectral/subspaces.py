@@ -50,4 +50,5 @@ def iterate(
         before, captured = captured, squares[:rank].sum()
         if captured - before <= 1e-9 * captured:
             break
+        image = product(image, np.ascontiguousarray(mixing))  # nearly orthogonal columns have a cheap QR
     return squares, product(basis, np.ascontiguousarray(mixing))
