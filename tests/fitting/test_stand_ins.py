@@ -136,3 +136,15 @@ def test_a_large_file_whose_sampled_fibers_are_zero_is_refused_for_that(tmp_path
     np.save(tmp_path / "x.npy", array)
     with pytest.raises(dtn.InputError, match="every value that was sampled is zero"):
         dtn.fit(dtn.read(tmp_path / "x.npy"), 1)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("kind", ["tr", "pitf"])
+def test_a_file_of_noise_is_fitted_no_worse_than_by_zeros(kind, shared_path, group, little_memory):
+    array = np.random.default_rng(0).normal(size=(60, 70, 2))
+    if group.process == 0:
+        np.save(shared_path / "x.npy", array)
+    model = dtn.fit(dtn.read(group.broadcast(shared_path / "x.npy")), 3, kind, max_sweeps=10)
+    fit = 1 - np.linalg.norm(model.to_dense() - array) / np.linalg.norm(array)
+    assert model.run.evaluations < array.size and model.run.fit >= 0 and fit > -0.005
+    assert model.run.fit == pytest.approx(fit, abs=0.025)

@@ -6,7 +6,7 @@ from dtn.fitting.cross.growth import MOST_RANK, Goal
 from dtn.networks import trains
 from dtn.networks.network import Network, cuts
 
-BELOW_TRUNCATION = 0.2  # an error of this share of the model's own adds 2% to it
+BELOW_TRUNCATION = 0.14  # an error of this share of the model's own adds 1% to it
 
 
 def _train_ranks(network: Network, order: int) -> list[int]:

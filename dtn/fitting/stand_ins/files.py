@@ -14,6 +14,7 @@ from dtn.fitting.fit import fitted
 from dtn.fitting.options import Options
 from dtn.fitting.problems.draws import gram_side
 from dtn.fitting.stand_ins.models import merges_modes, wanted_network
+from dtn.fitting.stand_ins.shrinking import fit_draws
 from dtn.layouts.dense import DenseSource
 from dtn.layouts.drawn import DrawnTensor, Draws
 from dtn.networks.factorization import BATCH_ENTRIES, Factorization
@@ -28,6 +29,7 @@ SHARE = 0.02  # of the fibers are read at first, if that is neither too few nor 
 FEWEST, PLENTY = 1.5, 100  # equations for each unknown in a row
 GRID = 4  # the fewest fibers for each row of a grid
 HELD_SHARE = 0.06
+HELD_ENTRIES = 2048  # that short fibers must add up to, if they can, for a useful estimate of the fit
 MEMORY_SHARE = 0.4
 
 
@@ -97,7 +99,7 @@ def _drawn(source: DenseSource, network: Network, seed: int) -> DrawnTensor | No
             mode
         ] / sum(x.shape[m] for m in others):
             parts.append(reader.read(reader.grid(mode, depth), mode))
-    held = max(64, int(HELD_SHARE * count))
+    held = max(64, int(HELD_SHARE * count), min(count // 4, HELD_ENTRIES // x.shape[along]))
     rest = count - held - sum(x.group.sum(len(part.values)) for part in parts)
     parts.append(reader.read(reader.scattered(rest, 0)))
     return DrawnTensor(
@@ -133,7 +135,7 @@ def fit_array(x: DenseTensor, options: Options) -> Factorization:
     drawn = None
     if chooses and suits and not _resumes_sampled_sweeps(x, options):
         drawn = _drawn(source, network, options.seed)
-    model = fitted(drawn or x, options)
+    model = fit_draws(drawn, options) if drawn else fitted(x, options)
     assert model.run is not None
     model.run["evaluations"], model.run["bytes_read"] = x.group.sum(x.tally - before).tolist()
     return model

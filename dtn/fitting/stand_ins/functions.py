@@ -21,6 +21,7 @@ from dtn.fitting.loop import EARLY_STOPS
 from dtn.fitting.options import Options
 from dtn.fitting.stand_ins.models import fit_model, merges_modes, rounded_start, wanted_network
 from dtn.fitting.stand_ins.noise import RandomEntries
+from dtn.fitting.stand_ins.shrinking import fit_draws
 from dtn.fitting.starts import direct
 from dtn.layouts import FunctionSource
 from dtn.layouts.model import ModelTensor
@@ -160,7 +161,7 @@ class _FunctionFit:
         if self.asked.error is not None:
             return entries.with_ranks_chosen(train, network, lambda: self.inner)
         drawn = entries.drawn(network)
-        return fitted(drawn, self.last(), self._start_from(train))
+        return fit_draws(drawn, self.last(), self._start_from(train))
 
 
 def _report(evaluations: int, rank: int, error: float) -> None:
