@@ -20,7 +20,7 @@ from dtn.errors import InputError, unknown
 from dtn.parallel import launch, memory, subsets
 from dtn.scaling import results
 from dtn.storage.atomic import check_output, replacing
-from dtn.storage.names import chosen_name, opens_with
+from dtn.storage.names import chosen_name, is_figure, opens_with
 
 command = typer.Typer(rich_markup_mode=None)
 HEADER = (
@@ -155,6 +155,8 @@ def plot(
         print_table(HEADER, map(_cells, series.rows))
     world = launch.world()
     table = chosen_name([folder / "scaling.csv"], "table of a study", opens_with("study,processes,"), world)
+    drawn = [series for series in studies if any(row["seconds"] for row in series.rows)]
+    figures = [chosen_name([folder / f"{each.name}.{image}"], "figure", is_figure, world) for each in drawn]
     with world.agreed():
         if world.process == 0:
             _make_folder(folder)
@@ -164,7 +166,6 @@ def plot(
                 writer.writerows(rows)
             from dtn.scaling.plots import draw
 
-            for series in studies:
-                if any(row["seconds"] for row in series.rows):
-                    draw(series, folder / f"{series.name}.{image}")
+            for series, figure in zip(drawn, figures, strict=True):
+                draw(series, figure)
             logging.getLogger("dtn").info(f"wrote scaling.csv and the figures in {folder}")

@@ -89,7 +89,7 @@ def replaced(array: ArrowArray, rows: Array, others: ArrowArray) -> ArrowArray:
 
 def is_one_of(data: Array, characters: str) -> Array:
     """Whether each byte is in one of these characters."""
-    table = np.bincount(list(characters.encode()), minlength=256).astype(bool)
+    table = np.bincount(np.frombuffer(characters.encode(), np.uint8), minlength=256).astype(bool)
     return np.frombuffer(bytearray(data).translate(table.tobytes()), bool)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from dtn.errors import InputError
 from dtn.parallel.group import Group
 
+_SIGNED_BYTES = 1 << 16
+
 
 def chosen_name(names: Sequence[Path], kind: str, is_of_kind: Callable[[Path], bool], group: Group) -> Path:
     """The first of the names that is free, or holds an earlier `kind`. Every process makes this call."""
@@ -27,6 +29,14 @@ def opens_with(opening: str) -> Callable[[Path], bool]:
             return file.read(len(opening.encode())) == opening.encode()
 
     return test
+
+
+def is_figure(path: Path) -> bool:
+    """Matplotlib signs its PNG and SVG files near the start, and its PDF files near the end."""
+    with open(path, "rb") as file:
+        start = file.read(_SIGNED_BYTES)
+        file.seek(max(0, path.stat().st_size - _SIGNED_BYTES))
+        return b"matplotlib.org" in start + file.read()
 
 
 def is_model(path: Path) -> bool:

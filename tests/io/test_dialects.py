@@ -175,6 +175,30 @@ def test_each_files_total_is_left_out_with_a_line(write, group, caplog):
 
 
 @pytest.mark.mpi
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{a}Total,x,30\n{b}",
+        "{a}Total,x,10\n{b}",
+        "{a}Total,x,20\n{b}",
+        "{a}a,Total,10\n{b}b,Total,20\n,,30\n",
+    ],
+)
+@pytest.mark.parametrize("block_bytes", [25, 211])  # with the smaller, each row is at an end of its batch
+def test_totals_in_the_middle_are_questioned(write, layout, block_bytes, monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", block_bytes)
+    a, b = ("".join(f"{user},i{n},0.5\n" for n in range(count)) for user, count in (("a", 20), ("b", 40)))
+    path = write("t.csv", "u,i,v\n" + layout.format(a=a, b=b))
+    with pytest.raises(dtn.InputError, match="seems to hold totals.*--na 'Total'"):
+        dtn.read(path, value="v")
+    assert dtn.read(path, value="v", na="Total").sum() == 30
+    assert dtn.read(path, value="v", na=[""]).sum() > 30
+    assert (
+        dtn.read(write("w.csv", f"u,i,v\n{a}all,x,7\nsum,x,0.5\nétotal,x,10\n{b}"), value="v").sum() == 47.5
+    )
+
+
+@pytest.mark.mpi
 def test_each_file_must_show_its_own_order_of_day_and_month(write):
     paths = [
         write(f"{name}.csv", f"u,t\na,{day}\n") for name, day in (("a", "25/01/2024"), ("b", "01/26/2024"))

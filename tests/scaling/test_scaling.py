@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dtn
+from dtn.cli.scaling import IMAGES, plot
 from dtn.fitting import costs
 from dtn.layouts import source_of
 from dtn.parallel import launch, subsets
@@ -84,6 +85,13 @@ def test_a_weak_study_launches_its_points_and_is_plotted(run_dtn, tmp_path):
     assert two["nnz"] == pytest.approx(4000, rel=0.011) and one["bytes"] == 0 < two["bytes"]
     assert len(list(csv.reader((tmp_path / "scaling/scaling.csv").read_text().splitlines()))) == 3
     assert (tmp_path / "scaling" / f"{one['study']}.png").read_bytes().startswith(b"\x89PNG")
+    for image in IMAGES:  # a figure replaces only a figure
+        for _ in range(2):
+            plot([tmp_path / "scaling"], image=image)
+        (figure := tmp_path / "scaling" / f"{one['study']}.{image}").write_text("my notes")
+        with pytest.raises(dtn.InputError, match="is no figure"):
+            plot([tmp_path / "scaling"], image=image)
+        assert figure.read_text() == "my notes"
 
 
 def test_a_similarity_study_gives_one_answer_and_the_table_follows_the_runs(run_dtn, tmp_path):
