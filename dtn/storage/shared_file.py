@@ -22,6 +22,7 @@ from dtn.storage.atomic import PathLike, on_first_process, replacing
 
 BLOCK_BYTES = 1 << 12
 CHUNK_BYTES = 1 << 22  # that a process prepares and writes at a time
+CACHED_BYTES = 1 << 26  # of a process's part, which stay in memory for the query that often follows
 
 
 class QuietFile(io.FileIO):
@@ -73,6 +74,7 @@ class SharedFile:
 
     def __init__(self, group: Group, path: Path, file: QuietFile | None, closing: ExitStack) -> None:
         self.group, self.path, self.file, self._closing = group, path, file, closing
+        self._written = self._freed_from = 0
 
     @cached_property
     def _all_reach_it(self) -> bool:
@@ -95,9 +97,20 @@ class SharedFile:
             self.file.seek(offset)
             self.file.write(data)
             if len(data) >= CHUNK_BYTES // 4:
-                # This starts the disk's work now, which the final flush would otherwise wait for.
-                with suppress(AttributeError, OSError):  # it is only advice, and not every system takes it
-                    os.posix_fadvise(self.file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
+                self._hand_to_disk(self.file, offset, len(data))
+
+    def _hand_to_disk(self, file: QuietFile, offset: int, length: int) -> None:
+        """Start the disk's work now, which the final flush would otherwise wait for.
+
+        The same advice frees pages that have reached the disk. So a large file reuses a few pages, where
+        fresh ones for all of it can cost several times as much as the writing.
+        """
+        if self._written < CACHED_BYTES:
+            self._freed_from = offset
+        self._written += length
+        start = min(offset, self._freed_from)
+        with suppress(AttributeError, OSError):  # it is only advice, and not every system takes it
+            os.posix_fadvise(file.fileno(), start, offset + length - start, os.POSIX_FADV_DONTNEED)
 
     def _put(self, pieces: list[tuple[int, Array]]) -> None:
         if self._all_reach_it:
