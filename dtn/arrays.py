@@ -28,6 +28,15 @@ def padded_copy(matrix: Array, dtype: Any = None) -> Array:
     return copy
 
 
+def distinct_and_places(column: Array) -> tuple[Array, Array]:
+    """`np.unique(column, return_inverse=True)` for integers, with no sort if they lie close together."""
+    if not len(column) or int(column.max()) - (low := int(column.min())) > 2 * len(column):
+        return np.unique(column, return_inverse=True)
+    shifted = column - low
+    present = np.bincount(shifted) > 0
+    return (np.flatnonzero(present) + low).astype(column.dtype), (np.cumsum(present) - 1).take(shifted)
+
+
 def real_array(values: Any, what: str) -> Array:
     """An array of real numbers, in its own type; complex values and text are refused."""
     try:

@@ -5,7 +5,7 @@ holds some of the queries and scores some of the labels, so queries go round in 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from dtn.analysis import baselines
 from dtn.analysis.candidates import Candidates, Keys, as_sparse, modes_of
 from dtn.analysis.ranking import require_count
-from dtn.arrays import Array
+from dtn.arrays import Array, distinct_and_places
 from dtn.errors import InputError
 from dtn.kernels.places import count_ahead
 from dtn.networks.alignment import on_group, translate
@@ -22,10 +22,11 @@ from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, fingerprints, part_of
+from dtn.tensors.ordering import run_starts
 
 METRICS = ("recall", "precision", "ndcg", "mrr")
 BATCH_NUMBERS = 1 << 21  # in the vectors of one batch, over all processes
-BLOCK_QUERIES, BLOCK_SCORES = 256, 1 << 18  # a block of scores stays in cache
+BLOCK_QUERIES, BLOCK_SCORES = 128, 1 << 16  # a block of scores stays in cache
 
 
 class Entries(NamedTuple):
@@ -38,7 +39,7 @@ class Entries(NamedTuple):
     def of(cls, model: Factorization, tensor: Any) -> "Entries":
         columns = {}
         for mode, column, axis in zip(modes_of(model, tensor), tensor.columns, tensor.axes, strict=True):
-            touched, ids = np.unique(column, return_inverse=True)
+            touched, ids = distinct_and_places(column)
             columns[mode] = translate(touched, axis, model.axes[mode], model.group)[ids]
         return cls(columns, tensor.values).at(~np.isnan(tensor.values))
 
@@ -110,22 +111,38 @@ def _batches(candidates: Candidates, held: Entries, seen: Entries) -> Iterator[t
         )
 
 
-def _ahead(
-    positions: Array, scores: Callable[[slice, slice], Array], levels: Array, hits: Pairs, skipped: Pairs
-) -> Array:
-    """For each hit, with its score `levels`: how many of these positions come first, less the skipped."""
-    places, here = find(positions, skipped.labels)
-    skipped, cuts = Pairs(skipped.queries[here], places[here]), np.searchsorted(positions, hits.labels)
+class _Popularity:
+    """The baseline's one ranking of this process's candidates. Of tied labels, the first comes first."""
+
+    def __init__(self, counts: Array) -> None:
+        self.counts = counts
+        # NumPy orders complex numbers by their real and then their imaginary part.
+        self.standings = np.sort(1j * np.arange(len(counts)) - counts)
+        self.places = np.argsort(self.standings.imag)
+
+    def ahead(self, levels: Array, hits: Pairs, skipped: Pairs) -> Array:
+        """As `_ahead`."""
+        ahead, stride = np.searchsorted(self.standings, 1j * hits.labels - levels), len(self.counts) + 1
+        gone = np.sort(skipped.queries * stride + self.places[skipped.labels])
+        gone, firsts = gone[run_starts([gone])], hits.queries * stride
+        return ahead - (np.searchsorted(gone, firsts + ahead) - np.searchsorted(gone, firsts))
+
+
+def _ahead(candidates: Candidates, vectors: Array, levels: Array, hits: Pairs, skipped: Pairs) -> Array:
+    """For each hit, with its score `levels`: how many of this process's labels come first, less the skipped.
+
+    Labels are given as places among the candidates. A hit that another process holds has the next place.
+    """
     ahead, count = np.zeros(len(levels), np.int64), int(hits.queries.max(initial=-1)) + 1
 
     def work(queries: slice) -> None:
-        mine = hits.within(queries)
+        mine, asked = hits.within(queries), vectors[queries]
         rows, columns = (field[skipped.within(queries)] for field in skipped)
-        for labels in threads.spans(len(positions), BLOCK_SCORES // max(1, queries.stop - queries.start)):
-            block = np.ascontiguousarray(scores(queries, labels), np.float64)
+        for labels in threads.spans(len(candidates.positions), BLOCK_SCORES // max(1, len(asked))):
+            block = np.ascontiguousarray(candidates.values(asked, labels), np.float64)
             inside = (labels.start <= columns) & (columns < labels.stop)
             block[rows[inside] - queries.start, columns[inside] - labels.start] = -np.inf
-            ties = (cuts[mine] - labels.start).clip(0, block.shape[1])
+            ties = np.minimum(np.maximum(hits.labels[mine] - labels.start, 0), block.shape[1])
             count_ahead(block, hits.queries[mine] - queries.start, levels[mine], ties, ahead[mine])
 
     threads.each(work, threads.spans(count, min(BLOCK_QUERIES, -(-count // threads.count()))))
@@ -145,7 +162,7 @@ def _sums(queries: Array, ahead: Array, top: int) -> Array:
 
 
 def _batch_sums(
-    candidates: Candidates, popularity: Array, top: int, vectors: Array, hits: Pairs, seen: Pairs
+    candidates: Candidates, popularity: _Popularity, top: int, vectors: Array, hits: Pairs, seen: Pairs
 ) -> Array:
     """The metrics' sums over every process's batch: a row for the model, and one for popularity."""
     group, positions = candidates.model.group, candidates.positions
@@ -157,13 +174,15 @@ def _batch_sums(
     places, here = find(positions, hits.labels)
     levels = np.zeros((3, len(here)))
     levels[0, here] = candidates.paired_values(vectors[hits.queries[here]], places[here])
-    levels[1, here], levels[2] = popularity[places[here]], here
+    levels[1, here], levels[2] = popularity.counts[places[here]], here
     *levels, offered = group.sum(levels)
-    scorers = (
-        lambda queries, labels: candidates.values(vectors[queries], labels),
-        lambda queries, labels: np.tile(popularity[labels], (queries.stop - queries.start, 1)),
-    )
-    ahead = [_ahead(positions, *pair, hits, skipped) for pair in zip(scorers, levels, strict=True)]
+    places, here = find(positions, skipped.labels)
+    skipped = Pairs(skipped.queries[here], places[here])
+    hits = Pairs(hits.queries, np.searchsorted(positions, hits.labels))
+    ahead = [
+        _ahead(candidates, vectors, levels[0], hits, skipped),
+        popularity.ahead(levels[1], hits, skipped),
+    ]
     return np.array([_sums(hits.queries, row, top) for row in np.where(offered, group.sum(ahead), np.inf)])
 
 
@@ -177,7 +196,8 @@ def _ranking(model: Factorization, held: Entries, seen: Entries | None, target: 
     held = held.known_in([mode for mode in held.columns if mode != target])
     if not (hits := group.sum(len(held.values))):
         raise InputError("the held-out data has no positive entry whose query's labels the model knows")
-    popularity = baselines.totals(group, (seen or held).columns[target]).rows(candidates.positions, group)
+    counts = baselines.totals(group, (seen or held).columns[target])
+    popularity = _Popularity(counts.rows(candidates.positions, group))
     sums, queries = np.zeros((2, len(METRICS))), 0
     for batch in _batches(candidates, held, seen or held.at(np.zeros(0, int))):
         sums += _batch_sums(candidates, popularity, top, *batch)

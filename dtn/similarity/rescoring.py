@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, distinct_and_places
 from dtn.errors import InputError
 from dtn.networks.alignment import counted_entries, matching_modes, translate
 from dtn.networks.factorization import Factorization
@@ -92,7 +92,7 @@ class Rescorer:
         """The data's positions for the model's, or -1 where it lacks the label."""
         group, columns = self.x.group, []
         for column, axis, mode in zip(keys.T, self.axes, self.modes, strict=True):
-            positions, places = np.unique(column, return_inverse=True)
+            positions, places = distinct_and_places(column)
             share = group.share(len(positions))
             mine = translate(positions[share.start : share.stop], axis, self.x.axes[mode], group)
             columns.append(group.concatenate(mine)[places])
