@@ -16,9 +16,8 @@ from dtn.networks.contraction import Operand, contract, primed
 from dtn.networks.network import Network
 
 MOST_STEPS = 40  # of one descent; those that end well seldom take more than 30
-FIRST_DAMPING = (
-    1e-3  # relative to the largest curvature, and to the share of the tensor that is not yet fitted
-)
+# Relative to the largest curvature, and to the share of the tensor that is not yet fitted.
+FIRST_DAMPING = 1e-3
 SETTLED = 1e-5  # a step that lowers the loss by a smaller share is a sign of a minimum
 EXACT = 1e-24  # a smaller squared error, relative to the tensor's squared norm, is only rounding
 
@@ -50,15 +49,15 @@ class SmallProblem:
     def values(self, cores: Cores) -> Array:
         return contract(self._operands(cores), self.network.output)
 
-    def _residual(self, cores: Cores) -> Array:
+    def residual(self, cores: Cores) -> Array:
         return self.array - self.values(cores)
 
     def _weight(self, error: float) -> float:
         return cancelling.weight_for(1 - math.sqrt((error + self.outside) / self.squares))
 
-    def loss(self, cores: Cores) -> float:
+    def loss(self, cores: Cores, residual: Array) -> float:
         """The squared error within the basis, and the penalty."""
-        error = float(np.square(self._residual(cores)).sum())
+        error = float(np.vdot(residual, residual))
         if not self.deters_cancelling:
             return error
         grams = [core.T @ core for core in cores]
@@ -102,18 +101,16 @@ class SmallProblem:
             matrix[columns, rows] = matrix[rows, columns].T
         return matrix
 
-    def normal_equations(self, cores: Cores) -> tuple[Array, Array]:
+    def normal_equations(self, cores: Cores, residual: Array) -> tuple[Array, Array]:
         """The curvature and the downhill slope, in every entry of every core."""
-        residual = (self._residual(cores), self.network.output)
+        missed = (residual, self.network.output)
         slopes = [
-            contract([residual, *self._operands(cores, but=n)], term) for n, term in enumerate(self._terms)
+            contract([missed, *self._operands(cores, but=n)], term) for n, term in enumerate(self._terms)
         ]
         matrix, slope = self._curvature(cores), _flat(slopes)
         if self.deters_cancelling:
-            grams, weight = (
-                [core.T @ core for core in cores],
-                self._weight(float(np.square(residual[0]).sum())),
-            )
+            grams = [core.T @ core for core in cores]
+            weight = self._weight(float(np.vdot(residual, residual)))
             ridges = _flat(
                 [
                     np.tile(cancelling.column_ridges(grams, n, weight), len(core))
@@ -144,14 +141,15 @@ def _flat(arrays: list[Array]) -> Array:
 
 def descend(problem: SmallProblem, cores: Cores, most_steps: int) -> tuple[Cores, float, int]:
     """Levenberg-Marquardt: (the cores, their loss, the steps that were tried)."""
-    loss = problem.loss(cores)
+    residual = problem.residual(cores)
+    loss = problem.loss(cores, residual)
     damping, growth = 0.0, 2.0
     steps = small_steps = 0
     is_new = True
     while steps < min(most_steps, MOST_STEPS) and small_steps < 2 and loss > EXACT * problem.squares:
         steps += 1
         if is_new:
-            matrix, slope = problem.normal_equations(cores)
+            matrix, slope = problem.normal_equations(cores, residual)
             free = problem.movable(cores, slope)
             matrix, slope = matrix[np.ix_(free, free)], slope[free]
         if not (scale := matrix.diagonal().max(initial=0)) > 0:
@@ -161,11 +159,13 @@ def descend(problem: SmallProblem, cores: Cores, most_steps: int) -> tuple[Cores
         step = np.linalg.solve(matrix + damping * np.eye(len(free)), slope)
         trial = problem.moved(cores, free, step)
         with np.errstate(over="ignore", invalid="ignore"):  # such a step is turned down like any other
-            trial_loss, expected = problem.loss(trial), float(step @ (slope + damping * step))
+            trial_residual = problem.residual(trial)
+            trial_loss = problem.loss(trial, trial_residual)
+            expected = float(step @ (slope + damping * step))
         gain = loss - trial_loss
         small_steps = small_steps + 1 if max(gain, expected) < SETTLED * (loss + problem.outside / 100) else 0
         if is_new := gain > 0:
-            cores, loss = trial, trial_loss
+            cores, residual, loss = trial, trial_residual, trial_loss
             damping *= max(0.2, 1 - (2 * gain / expected - 1) ** 3)
             growth = 2.0
         else:

@@ -21,7 +21,7 @@ def test_the_normal_equations_are_those_of_the_jacobian(name):
     entries = np.arange(sum(core.size for core in cores))
     moved = [problem.values(problem.moved(cores, entry, 1.0)) for entry in entries]
     jacobian = (np.array(moved) - problem.values(cores)).reshape(len(entries), -1)
-    matrix, slope = problem.normal_equations(cores)
+    matrix, slope = problem.normal_equations(cores, problem.residual(cores))
     assert np.allclose(matrix, jacobian @ jacobian.T)
     assert np.allclose(slope, jacobian @ (array - problem.values(cores)).ravel())
 
