@@ -162,11 +162,17 @@ def _pair(
     before, found, after = a.partition(inner) if inner else ("", "", "")
     groups: tuple[Sequence[str], Sequence[str]]
     join: _Pair
-    if not inner or (batch and not (left and right)):
+    # Matrices times vectors repay a call of BLAS each only if they are contiguous and not tiny.
+    is_contiguous = a in (batch + inner + left, batch + left + inner)
+    by_blas = right or (is_contiguous and size(left + inner) >= 64)
+    if not inner or (batch and not (left and by_blas)):
         groups, letters = (a, b), without(a, inner) + right
         names = str.maketrans(dict(zip(a + right, ascii_letters, strict=False)))
         expression = f"{a},{b}->{letters}".translate(names)
         join = lambda x, y, _: np.asarray(np.einsum(expression, x, y))  # noqa: E731
+    elif batch and a == batch + inner + left:
+        groups, letters = ([batch, inner, left], [batch, right, inner]), batch + right + left
+        join = lambda x, y, _: y @ x  # noqa: E731
     elif batch:
         groups, letters = ([batch, left, inner], [batch, inner, right]), batch + left + right
         join = lambda x, y, _: x @ y  # noqa: E731

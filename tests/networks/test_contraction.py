@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dtn
 from dtn.arrays import padded_copy
 from dtn.kernels import blocked
 from dtn.networks.contraction import contract
@@ -35,3 +36,14 @@ def test_outer_products_are_summed_over_empty_short_and_long_runs(height, width,
     blocked.sum_outer_products(starts, weights, ids, left, right, found, (0,) * lanes)
     terms = np.einsum("n,na,nb->nab", weights, left[ids[0], :height], right[ids[1]])
     np.testing.assert_allclose(found, [run.sum(axis=0) for run in np.split(terms, starts[1:-1])], atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [5, 400])
+def test_a_tucker_model_predicts_alike_with_its_core_folded_in_or_not(count):
+    rng, shape = np.random.default_rng(0), (30, 7, 20, 9)
+    core = rng.normal(size=(9, 2, 8, 3))
+    factors = [rng.normal(size=pair) for pair in zip(shape, core.shape, strict=True)]
+    coords = rng.integers(shape, size=(count, 4))
+    rows = [factor[index] for factor, index in zip(factors, coords.T, strict=True)]
+    expected = np.einsum("abcd,na,nb,nc,nd->n", core, *rows)
+    np.testing.assert_allclose(dtn.Tucker(core, factors).predict(coords), expected, atol=1e-10)
