@@ -63,13 +63,14 @@ def is_fortran(block: Any) -> bool:
 def sum_of_squares(array: Array) -> float:
     """In float64, whatever the array's type and layout."""
     array = array.transpose(memory_order(array))
+    is_read_in_place = array.dtype == np.float64 and array.flags.c_contiguous
 
     def of_box(box: Box) -> float:
         flat = np.asarray(array[box], np.float64).ravel()
         with np.errstate(over="ignore", invalid="ignore"):
             return float(flat @ flat)
 
-    return sum(threads.each(of_box, boxes(array.shape, 1 << 17)), 0.0)
+    return sum(threads.each(of_box, boxes(array.shape, 1 << (21 if is_read_in_place else 17))), 0.0)
 
 
 def boxes(shape: Sequence[int], entries: int, fortran: bool = False) -> Iterator[Box]:

@@ -17,7 +17,6 @@ GRAM_RESOLUTION = 1e-10  # squared singular values below this share of their sum
 NORM_ROUNDING = 1e-12  # of a squared norm is set aside when a loss is found as a difference of two
 SMALL_ENTRIES, SHORT_SIDE = 1 << 20, 256  # within both, exact vectors cost too little to estimate
 LONG_SIDE = 4096  # from where iterating to the end beats a Gram matrix
-SAMPLED_LINES = 64  # for each vector; estimated vectors lose about one part in so many more than exact ones
 MANY_PROCESSES = 8
 FEWEST_LINES = 1024
 FIRST_GUESS = 32  # of the rank that an error bound needs
@@ -41,7 +40,7 @@ def _iterated(lines: Lines, rank: int, steps: int, seed: int) -> tuple[Array, Ar
     by_gram = lines.width <= 4 * QUICK_STEPS * columns and lines.group.size < MANY_PROCESSES
     times = lines.gram.__matmul__ if by_gram else lines.gram_times
     start = np.random.default_rng(seed).standard_normal((lines.width, columns))
-    return iterate(times, start, rank, steps, local())
+    return iterate(times, start, rank, steps + by_gram, local())  # with the matrix, a step costs little
 
 
 def _spectrum(lines: Lines, cut: Cut) -> tuple[Array, Array]:
@@ -56,27 +55,27 @@ def _spectrum(lines: Lines, cut: Cut) -> tuple[Array, Array]:
     return values**2, vectors.T
 
 
-def _stand_in(lines: Lines, rank: int, seed: int) -> Lines | None:
+def _stand_in(lines: Lines, rank: int, cut: Cut) -> Lines | None:
     """The lines from which to estimate so many vectors, or None if exact ones would cost no more."""
-    count = 1 << math.ceil(math.log2(max(FEWEST_LINES, SAMPLED_LINES * rank)))
+    count = 1 << math.ceil(math.log2(max(FEWEST_LINES, cut.lines * rank)))
     if 3 * count <= lines.count:
-        return Lines(lines.array.sampled(lines.axes, count, seed), lines.axes, lines.reserved)
+        return Lines(lines.array.sampled(lines.axes, count, cut.seed), lines.axes, lines.reserved)
     return lines if lines.width > max(SHORT_SIDE, 8 * (rank + SPARE)) else None
 
 
-def _estimate(lines: Lines, rank: int, total: float, seed: int) -> tuple[Array, Array] | None:
+def _estimate(lines: Lines, rank: int, total: float, cut: Cut) -> tuple[Array, Array] | None:
     """Estimated (squares, vectors) of lines whose squared norm is `total`."""
-    sample = _stand_in(lines, rank, seed)
+    sample = _stand_in(lines, rank, cut)
     if sample is None or not (seen := sample.array.squared_norm()):
         return None
-    squares, vectors = _iterated(sample, rank, QUICK_STEPS, seed)
+    squares, vectors = _iterated(sample, rank, QUICK_STEPS, cut.seed)
     return squares / seen * total, vectors
 
 
 def _likely_enough(lines: Lines, cut: Cut, total: float) -> Array | None:
     """Vectors that probably lose less than the cut allows, or None if too many would be needed."""
     guess = min(FIRST_GUESS, lines.width // 3)
-    while 0 < 3 * guess <= lines.width and (estimate := _estimate(lines, guess, total, cut.seed)):
+    while 0 < 3 * guess <= lines.width and (estimate := _estimate(lines, guess, total, cut)):
         squares, vectors = estimate
         unseen = total - squares.sum()
         needed = cut.count(squares, unseen)
@@ -147,7 +146,7 @@ class DenseUnfolding:
         return np.float32 if entries > cut.most_doubles else np.float64
 
     def _estimated_at_rank(self, cut: Cut, rank: int, total: float) -> Split | None:
-        if (estimate := _estimate(self.lines, rank, total, cut.seed)) is None:
+        if (estimate := _estimate(self.lines, rank, total, cut)) is None:
             return None
         squares, vectors = estimate
         basis = self._left(vectors[:, :rank])

@@ -13,6 +13,7 @@ from dtn.parallel.tall_qr import tall_qr
 
 SPARE = 10  # columns beyond the rank, in a sketch or a subspace iteration
 QUICK_STEPS, MOST_STEPS = 3, 100  # of subspace iteration
+SAMPLED_LINES = 64  # for each vector; estimated vectors lose about one part in so many more than exact ones
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Cut:
     quick: bool = False  # nearly leading vectors will do
     seed: int = 0
     most_doubles: float = math.inf  # a projection with more entries is rounded to float32
+    lines: int = SAMPLED_LINES
 
     def count(self, squares: Array, unseen: float = 0.0) -> int:
         """How many of the descending squared singular values to keep. `unseen` is the sum of any others."""

@@ -13,7 +13,7 @@ from dtn.errors import InputError
 from dtn.fitting.spectral.boxes import SpreadArray
 from dtn.fitting.spectral.dense_unfolding import DenseUnfolding
 from dtn.fitting.spectral.sparse_unfolding import SparseUnfolding
-from dtn.fitting.spectral.subspaces import SPARE, Cut
+from dtn.fitting.spectral.subspaces import SAMPLED_LINES, SPARE, Cut
 from dtn.layouts import DenseSource, Source, SparseSource
 from dtn.layouts.dense import SPARE_BYTES
 from dtn.layouts.source import fit_from
@@ -35,9 +35,11 @@ class Truncation:
     seed: int = 0
     quick: bool = False  # estimated vectors will do
     name: str = "an SVD"  # of whatever asked, for messages
+    lines: int = SAMPLED_LINES
 
     def cut(self, bond: int, loss: float) -> Cut:
-        return Cut(self.ranks[bond] if self.ranks else None, loss, self.quick, self.seed + bond)
+        rank = self.ranks[bond] if self.ranks else None
+        return Cut(rank, loss, self.quick, self.seed + bond, lines=self.lines)
 
 
 def _most_doubles(source: Source) -> float:

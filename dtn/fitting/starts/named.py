@@ -8,7 +8,7 @@ import numpy as np
 from dtn.arrays import Array, padded_zeros
 from dtn.errors import InputError
 from dtn.fitting.spectral import svd
-from dtn.fitting.spectral.subspaces import Cut
+from dtn.fitting.spectral.subspaces import SAMPLED_LINES, Cut
 from dtn.kernels.columns import fill_uniform
 from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
 from dtn.layouts.shared_sample import SharedSample
@@ -71,8 +71,9 @@ def singular(inputs: StartInputs) -> list[Core]:
     """Leading singular vectors: sequentially truncated for dense Tucker and trains, or else mode by mode."""
     source, model, seed = inputs.source, inputs.model, inputs.seed
     if isinstance(source, DenseSource) and inputs.family.is_tree:
-        decompose = DECOMPOSITIONS[model.kind]
-        return decompose(source, svd.Truncation(list(model.network.ranks.values()), seed=seed, quick=True))
+        lines = SAMPLED_LINES * (4 if inputs.sampled else 1)  # only exact sweeps regain what a start loses
+        truncation = svd.Truncation(list(model.network.ranks.values()), seed=seed, quick=True, lines=lines)
+        return DECOMPOSITIONS[model.kind](source, truncation)
     return _from_bases(
         inputs, "svd", lambda mode, width: svd.mode_vectors(source, mode, Cut(width, 0, True, seed + mode))
     )
