@@ -37,6 +37,11 @@ def distinct_and_places(column: Array) -> tuple[Array, Array]:
     return (np.flatnonzero(present) + low).astype(column.dtype), (np.cumsum(present) - 1).take(shifted)
 
 
+def joined_ranges(starts: Array, lengths: Array) -> Array:
+    """The numbers of these ranges, end to end."""
+    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+
+
 def real_array(values: Any, what: str) -> Array:
     """An array of real numbers, in its own type; complex values and text are refused."""
     try:

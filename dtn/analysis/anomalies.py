@@ -3,9 +3,8 @@
 from typing import Any
 
 from dtn.analysis import odd_entries, odd_slices
-from dtn.analysis.ranking import require_count
 from dtn.arrays import Array
-from dtn.errors import InputError, unknown
+from dtn.errors import InputError, require_count, unknown
 from dtn.networks.alignment import aligned, counted_entries, is_unlabelled, matching_modes
 from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import threads

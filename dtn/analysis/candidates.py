@@ -11,10 +11,12 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.errors import InputError
-from dtn.networks.alignment import has_unknowns, matching_modes
+from dtn.networks.alignment import matching_modes
 from dtn.networks.contraction import BATCH, Operand, contract, product
 from dtn.networks.factorization import Factorization
 from dtn.parallel.routing import fingerprints
+from dtn.tensors.dense import DenseTensor
+from dtn.tensors.sparse import SparseTensor
 
 Keys = Mapping[int, Array]  # for some of a model's modes, equally many positions in each
 
@@ -29,11 +31,11 @@ def modes_of(model: Factorization, tensor: Any) -> list[int]:
 
 def as_sparse(model: Factorization, tensor: Any, what: str) -> Any:
     """The entries that stand for something that happened. In a dense tensor, a zero usually does not."""
-    if not hasattr(tensor, "known"):
-        raise InputError(f"{what} must be a sparse or a dense tensor")
-    if hasattr(tensor, "columns"):
+    if isinstance(tensor, SparseTensor):
         return tensor
-    return tensor.known() if has_unknowns(model) else tensor.entries_where(lambda slab: slab != 0)
+    if not isinstance(tensor, DenseTensor):
+        raise InputError(f"{what} must be a sparse or a dense tensor")
+    return tensor.known() if model.objective.missing else tensor.entries_where(lambda slab: slab != 0)
 
 
 def _mean_slice(model: Factorization, core: int) -> Array:
@@ -44,7 +46,7 @@ def _mean_slice(model: Factorization, core: int) -> Array:
         total = model.summaries[core][0].reshape(values.shape[1:]) * math.sqrt(size)
     else:
         total = model.group.sum(np.asarray(values.sum(axis=0, dtype=np.float64)))
-    if has_unknowns(model) or model.objective.target is not None:  # the fit said nothing of an empty slice
+    if model.objective.missing or model.objective.target is not None:  # such a fit ignores empty slices
         size = max(1, model.group.sum(len(values)))
     return total / size
 

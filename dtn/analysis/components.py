@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtn.analysis.ranking import best_rows, require_count
+from dtn.analysis.ranking import best_rows
 from dtn.arrays import Array
+from dtn.errors import require_count
 from dtn.networks.alignment import is_unlabelled
 from dtn.networks.contraction import product
 from dtn.networks.factorization import Factorization

@@ -12,9 +12,8 @@ import numpy as np
 
 from dtn.analysis import baselines
 from dtn.analysis.candidates import Candidates, Keys, as_sparse, modes_of
-from dtn.analysis.ranking import require_count
-from dtn.arrays import Array, distinct_and_places
-from dtn.errors import InputError
+from dtn.arrays import Array, distinct_and_places, joined_ranges
+from dtn.errors import InputError, require_count
 from dtn.kernels.places import count_ahead
 from dtn.networks.alignment import on_group, translate
 from dtn.networks.core import find
@@ -22,7 +21,9 @@ from dtn.networks.factorization import Factorization, Record
 from dtn.parallel import threads
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, fingerprints, part_of
+from dtn.tensors.dense import DenseTensor
 from dtn.tensors.ordering import run_starts
+from dtn.tensors.sparse import SparseTensor
 
 METRICS = ("recall", "precision", "ndcg", "mrr")
 BATCH_NUMBERS = 1 << 21  # in the vectors of one batch, over all processes
@@ -75,8 +76,7 @@ class Pairs(NamedTuple):
 
 def _expanded(starts: Array, ends: Array) -> tuple[Array, Array]:
     """Every index in the ranges, after the number of its range."""
-    numbers = np.repeat(np.arange(len(starts)), ends - starts)
-    return numbers, np.arange(len(numbers)) + (ends - np.cumsum(ends - starts))[numbers]
+    return np.repeat(np.arange(len(starts)), ends - starts), joined_ranges(starts, ends - starts)
 
 
 def _batches(candidates: Candidates, held: Entries, seen: Entries) -> Iterator[tuple[Array, Pairs, Pairs]]:
@@ -237,8 +237,9 @@ def evaluate(model: Factorization, x: Any, mode: str | int | None, top: int, see
     model, target = on_group(model, x.group), ranked_mode(model, mode)
 
     def entries(tensor: Any, what: str) -> Entries:
-        if target is None and hasattr(tensor, "known"):  # a zero is a value to predict, like any other
-            tensor = tensor.known() if model.objective.missing or not hasattr(tensor, "columns") else tensor
+        has_gaps = model.objective.missing and isinstance(tensor, SparseTensor)
+        if target is None and (has_gaps or isinstance(tensor, DenseTensor)):
+            tensor = tensor.known()  # with its zeros, which are values to predict like any other
         return Entries.of(model, as_sparse(model, tensor, what))
 
     held = entries(x, "the held-out data")

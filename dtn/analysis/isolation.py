@@ -73,8 +73,7 @@ def period(embedding: Embedding, size: int) -> int | None:
     lags = np.arange(1, length // (2 * NEAREST_COUNTERPARTS))
     if len(lags) < 3:
         return None
-    share = embedding.group.share(length)
-    mine = (size - length) // 2 + np.arange(share.start, share.stop)
+    mine = (size - length) // 2 + np.arange(length)[embedding.group.span(length)]
     window = embedding.group.concatenate(_vectors(embedding, mine))
     distances = _distances(window, window)
     apart = np.array([distances.diagonal(lag).mean() for lag in lags])

@@ -1,6 +1,5 @@
 """The entries that a model explains worst, absent ones included. Every process makes every call."""
 
-import logging
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -70,11 +69,10 @@ def _with_absent(
     while searched > (wanted := max(noise, group.min(ranker.size_to_beat(best)))):
         least = max(wanted, searched / 2)
         if (found := peaks.above(least)) is None:
-            if group.process == 0:
-                logging.getLogger("dtn").warning(
-                    f"absent entries were searched only where the model exceeds {searched:.4g}: "
-                    "it has too many smaller values to try"
-                )
+            group.say(
+                f"absent entries were searched only where the model exceeds {searched:.4g}: "
+                "it has too many smaller values to try"
+            )
             break
         coords, fitted = found
         marks = [fingerprints([c[np.abs(m) >= least / 2] for c in columns]) for columns, _, m in pieces]

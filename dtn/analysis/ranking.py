@@ -1,19 +1,13 @@
 """The best few of many candidates, with ties broken by position on any number of processes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.errors import InputError
 from dtn.parallel.group import Group
 
 _TIE_BITS = 36
-
-
-def require_count(count: Any, what: str = "top") -> None:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise InputError(f"{what} must be a whole number, at least 1, not {count!r}")
 
 
 def _grades(scores: Array) -> Array:

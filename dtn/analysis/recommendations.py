@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dtn.analysis.candidates import Candidates, as_sparse, modes_of
-from dtn.analysis.ranking import best_rows, require_count
+from dtn.analysis.ranking import best_rows
 from dtn.arrays import Array
-from dtn.errors import InputError
+from dtn.errors import InputError, require_count
 from dtn.networks.alignment import on_group, translate
 from dtn.networks.factorization import Factorization
 from dtn.tensors.lookup import key_positions

@@ -8,9 +8,9 @@ from typing import Any
 from dtn.analysis import plots
 from dtn.analysis.components import Component, Loading, components, has_terms, offsets
 from dtn.analysis.facts import facts, facts_table, markup
-from dtn.analysis.ranking import require_count
 from dtn.analysis.result import Explained, Result, Terms, result_of
 from dtn.arrays import Array
+from dtn.errors import require_count
 from dtn.networks.explained import HARDLY_EXPLAINED
 from dtn.networks.factorization import Factorization
 from dtn.storage.atomic import PathLike, check_output, replacing

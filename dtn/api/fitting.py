@@ -10,9 +10,9 @@ import numpy as np
 from dtn.api.model import Model
 from dtn.api.models import wrap
 from dtn.arrays import Array
-from dtn.errors import InputError, unknown
+from dtn.errors import InputError, require_number, unknown
 from dtn.fitting.methods import SAMPLERS
-from dtn.fitting.options import DECLARED, Options, require_number
+from dtn.fitting.options import DECLARED, Options
 from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.scoring import as_fitted
 from dtn.fitting.stand_ins import fit_tensor

@@ -51,8 +51,7 @@ def distinct_positions(model: Factorization, mode: int, given: Any) -> Array:
     axis, labels = model.axes[mode], _objects(given if hasattr(given, "__array__") else list(given))
     if labels.ndim != 1 or not len(labels):
         raise InputError(f"give a label of the mode {axis.name!r}, or a flat list of one or more")
-    mine = model.group.share(len(labels))
-    share = _intervals(model, mode, labels[mine.start : mine.stop].tolist())
+    share = _intervals(model, mode, labels[model.group.span(len(labels))].tolist())
     positions = model.group.concatenate(require_labels(axis, share, model.group))
     _, firsts, counts = np.unique(positions, return_index=True, return_counts=True)
     if counts.max() > 1:

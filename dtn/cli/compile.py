@@ -9,8 +9,8 @@ import typer
 
 import dtn
 from dtn.cli import fitting
-from dtn.cli.fit import option
 from dtn.cli.ranks import parse_ranks
+from dtn.cli.signatures import option
 from dtn.fitting.options import DECLARED, Options
 from dtn.kernels import sizes
 from dtn.parallel import launch

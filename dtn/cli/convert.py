@@ -8,7 +8,7 @@ import typer
 
 import dtn
 from dtn.cli import reading
-from dtn.errors import InputError
+from dtn.errors import InputError, flag
 from dtn.io import sources, writers
 from dtn.io.formats import model_files
 from dtn.parallel import launch
@@ -21,8 +21,7 @@ def model_in(paths: Sequence[Path], read: reading.Reader, group: Group) -> Any:
     with group.agreed():
         found = model_files.model_format(paths[0], group) if len(paths) == 1 else None
     if found and read.given:
-        option = next(iter(read.given)).replace("_", "-")
-        raise InputError(f"{paths[0]} holds a model, to which --{option} does not apply")
+        raise InputError(f"{paths[0]} holds a model, to which {flag(next(iter(read.given)))} does not apply")
     if found == "native":
         return dtn.load(paths[0], group, verify=True)
     with group.agreed():

@@ -12,11 +12,13 @@ import dtn
 from dtn.cli import fitting, reading
 from dtn.cli.convert import model_in
 from dtn.cli.output import Json, print_json
+from dtn.cli.signatures import option
 from dtn.cli.startup import imported
 from dtn.errors import CutShort, InputError
 from dtn.fitting.options import Options
 from dtn.fitting.room import require_room_for_samples
 from dtn.io import sources
+from dtn.io.sinks import uncompressed
 from dtn.parallel import launch, memory, signals
 from dtn.storage.atomic import check_output
 from dtn.storage.names import chosen_name, is_model, name_for_unfinished_model
@@ -24,13 +26,8 @@ from dtn.storage.names import chosen_name, is_model, name_for_unfinished_model
 COMPILING = "compiling kernels for this machine, which takes a while; later runs reuse them"
 
 
-def option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text)
-
-
 def _default_output(data: Path) -> Path:
-    name = Path(data.resolve().name.partition(":")[0])
-    name = name.with_suffix("") if name.suffix.lower() in (".gz", ".bz2", ".zst") else name
+    name = uncompressed(Path(data.resolve().name.partition(":")[0]))
     endings = [".model.h5"] if name.suffix.lower() == ".h5" else [".h5", ".model.h5"]
     return chosen_name(
         [Path(name.stem + ending) for ending in endings], "dtn model", is_model, launch.world()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dtn.cli.output import Json, print_json
+from dtn.cli.reading import parse_sizes
 from dtn.errors import InputError
 from dtn.io import writers
 from dtn.parallel import launch
@@ -32,8 +33,7 @@ def command(
 ) -> None:
     """Make a sparse tensor that is a CP model with sparse factors, plus noise on its nonzeros."""
     group, first = launch.world(), writers.first_label(out)
-    if not all(size.strip().isdecimal() for size in shape.split(",")):
-        raise InputError(f"--shape must be sizes, as in 1000,500,24, not {shape!r}")
+    sizes = parse_sizes(shape)
     if not float(nnz).is_integer():
         raise InputError(f"--nnz must be a whole number, not {nnz}")
     check_output(out, (), group)
@@ -42,7 +42,6 @@ def command(
             raise InputError(f"the tensor and the planted model cannot both go to {out}")
         if not planted_to.is_dir():
             check_output(planted_to, (), group)
-    sizes = [int(size) for size in shape.split(",")]
     options: dict[str, Any] = {"noise": noise, "skew": skew, "heaviest": heaviest, "seed": seed}
     # The model's labels must be those that the tensor has when it is read back.
     x, components = planted(sizes, rank, int(nnz), **options, first_label=first, group=group)

@@ -28,6 +28,12 @@ _SHOWN_OF_RUN = (
 )
 
 
+def _has_few_values(x: Any) -> bool:
+    """Whether a sample of a sparse tensor's values repeats as counts or ratings do, which a fit packs."""
+    sample = x.values[:: 1 + len(x.values) // 4096]
+    return not x.group.any(len(set(sample.tolist())) > 2048)
+
+
 def _of_tensor(x: Any, rank: int | None, processes: int) -> dict[str, Any]:
     facts = describe(x)
     if rank is None:
@@ -36,8 +42,7 @@ def _of_tensor(x: Any, rank: int | None, processes: int) -> dict[str, Any]:
 
     dense = isinstance(x, DenseTensor)
     sizes = x.shape if dense else [mode["size"] - mode["empty"] for mode in facts["slices"]]
-    counts = not dense and not x.group.any(len(set(x.values[:: 1 + len(x.values) // 4096].tolist())) > 2048)
-    needed = fit_memory(sizes, x.nnz, rank, processes, dense, counts)
+    needed = fit_memory(sizes, x.nnz, rank, processes, dense, not dense and _has_few_values(x))
     return {**facts, "fit_memory": {"rank": rank, "processes": processes, "bytes_per_process": needed}}
 
 
@@ -75,9 +80,8 @@ def _show(facts: dict[str, Any]) -> None:
     if "density" in facts:
         facts["density"] = f"{facts['density']:.3g}"
     if "weights" in facts:
-        facts["weights"] = [f"{weight:.4g}" for weight in facts["weights"][:8]] + ["..."] * (
-            facts["rank"] > 8
-        )
+        shown = [f"{weight:.4g}" for weight in facts["weights"][:8]]
+        facts["weights"] = [*shown, "..."] if facts["rank"] > 8 else shown
     facts |= {name: run[name] for name in _SHOWN_OF_RUN if run and run.get(name) is not None}
     if memory:
         where = f"for rank {memory['rank']}, on each of {memory['processes']} processes"

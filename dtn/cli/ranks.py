@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from dtn.api.diagnostics import DEFAULT_STARTS, OF_ONE_FIT
 from dtn.cli import fitting, reading
-from dtn.cli.fit import option
 from dtn.cli.output import Json, print_json, print_table
+from dtn.cli.signatures import option
 from dtn.errors import InputError
 from dtn.fitting.options import Options
 from dtn.parallel import signals

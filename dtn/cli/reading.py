@@ -46,15 +46,17 @@ class Reader:
         return dtn.read(data, **{**defaults, **self.given})
 
 
+def parse_sizes(text: str) -> list[int]:
+    try:
+        return [int(size) for size in text.split(",")]
+    except ValueError:
+        raise InputError(f"--shape must be sizes, as in 100,50,7, not {text!r}") from None
+
+
 def _parsed(name: str, setting: Any) -> Any:
     if name in ("modes", "na"):
         return setting.split(",")
-    if name == "shape":
-        try:
-            return [int(size) for size in setting.split(",")]
-        except ValueError:
-            raise InputError(f"--shape must be sizes, as in 100,50,7, not {setting!r}") from None
-    return setting
+    return parse_sizes(setting) if name == "shape" else setting
 
 
 def _reader(**settings: Any) -> Reader:

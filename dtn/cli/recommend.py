@@ -9,7 +9,7 @@ from dtn.api.models import load
 from dtn.cli import reading
 from dtn.cli.keys import ModelFile, parse_key
 from dtn.cli.output import Json, print_json, print_table
-from dtn.errors import InputError
+from dtn.errors import InputError, flag
 from dtn.parallel.launch import world
 
 
@@ -31,7 +31,7 @@ def command(
     The options from --modes on are for the --seen data, which is otherwise read as the fit's was.
     """
     if read.given and not seen:
-        raise InputError(f"--{next(iter(read.given)).replace('_', '-')} applies only to the data of --seen")
+        raise InputError(f"{flag(next(iter(read.given)))} applies only to the data of --seen")
     loaded, key, tensor = load(model, world()), parse_key(query or []), None
     modes = [loaded.factorization.mode_number(name) for name in (*key, mode)]
     if seen:

@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import typer
 
 from dtn.cli import reading
-from dtn.cli.fit import option
 from dtn.cli.fitting import parse_rank
 from dtn.cli.output import Json, print_json, print_table
-from dtn.errors import InputError, unknown
+from dtn.cli.signatures import option
+from dtn.errors import InputError, flag, unknown
 from dtn.parallel import launch, memory, subsets
 from dtn.scaling import results
 from dtn.storage.atomic import check_output, replacing
@@ -84,7 +84,7 @@ def run(
     shape = read.given.get("shape") or SHAPES[job if job == "similarity" else "dense" if dense else "sparse"]
     if not data and (stray := read.given.keys() - {"shape"}):
         hint = "; --runs sets how often a point is timed" * ("repeats" in stray)
-        raise InputError(f"--{min(stray).replace('_', '-')} applies only to a file{hint}")
+        raise InputError(f"{flag(min(stray))} applies only to a file{hint}")
     if runs < 1 or not float(nnz).is_integer():
         raise InputError("--runs and --nnz must be whole numbers above 0")
     given |= {"data": [str(path) for path in data or ()], "read": read.given, "shape": shape, "nnz": int(nnz)}

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any, NamedTuple
 
+import typer
+
 Command = Callable[..., None]
+
+
+def option(text: str, *names: str) -> Any:
+    """`typer.Option`, with the help first."""
+    return typer.Option(*names, help=text)
 
 
 class Added(NamedTuple):
@@ -27,8 +34,8 @@ def with_added(
     parameters = [
         p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != keyword
     ]
-    for name, (kind, option, default) in added.items():
-        annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    for name, (kind, declared, default) in added.items():
+        annotation = Annotated[kind, declared]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
         )

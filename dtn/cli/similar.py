@@ -10,9 +10,9 @@ from dtn.api.labelled import binned
 from dtn.api.models import load
 from dtn.cli import reading
 from dtn.cli.data import read_like_fit
-from dtn.cli.keys import parse_key
+from dtn.cli.keys import ModelFile, parse_key
 from dtn.cli.output import Json, print_json, print_table
-from dtn.errors import InputError
+from dtn.errors import InputError, flag
 from dtn.parallel.launch import world
 from dtn.similarity import tables
 from dtn.similarity.measures import MEASURES, default_measure, measure_named
@@ -27,7 +27,7 @@ _DATA_HELP = "Rank the model's shortlist by the scores in this data, which is re
 
 @reading.with_options
 def command(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    model: ModelFile,
     query: Annotated[
         list[str],
         typer.Argument(
@@ -62,7 +62,7 @@ def command(
     if (same or data) and embeddings:
         raise InputError(f"--{'same' if same else 'data'} does not apply to --embeddings")
     if (shortlist or read.given) and not data:
-        raise InputError(f"--{next(iter(read.given), 'shortlist').replace('_', '-')} is for --data")
+        raise InputError(f"{flag(next(iter(read.given), 'shortlist'))} is for --data")
     loaded = load(model, world())
     held = same.split(",") if same else []
 

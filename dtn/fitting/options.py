@@ -4,27 +4,19 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dtn.errors import InputError, unknown
+from dtn.errors import InputError, require_number, unknown
 
 if TYPE_CHECKING:
     from dtn.fitting.methods import Method
     from dtn.fitting.objectives.base import Objective
 
 Check = Callable[[str, Any], Any]  # from an option's name and value to its value in standard form
-
-
-def require_number(name: str, value: Any, least: float, whole: bool = False, below: float = math.inf) -> Any:
-    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not is_number or not least <= value < below:
-        bounds = f"at least {least}" + (f" and below {below:g}" if below < math.inf else "")
-        raise InputError(f"{name} must be a {'whole ' * whole}number, {bounds}, not {value!r}")
-    return value
 
 
 def _whole(least: int) -> Check:

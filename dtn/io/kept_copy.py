@@ -13,13 +13,11 @@ from dtn.errors import InputError
 from dtn.io import sources
 from dtn.io.formats import detection
 from dtn.io.formats.native import write_tensor
-from dtn.io.options import say
 from dtn.io.reading import read
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
-from dtn.storage.atomic import check_output
+from dtn.storage.atomic import check_output, remove_leftovers
 from dtn.storage.hdf5 import content_of, reading
-from dtn.storage.leftovers import remove_leftovers
 from dtn.storage.records import plain
 
 
@@ -81,9 +79,9 @@ class KeptCopy:
             try:
                 x = read(self.path, comm=group)
             except InputError as error:
-                say(group, f"{error}; reading the data again")
+                group.say(f"{error}; reading the data again")
             else:
-                say(group, f"read the tensor from its binary copy {self.path}")
+                group.say(f"read the tensor from its binary copy {self.path}")
                 x.read_options = kept["read_options"]
                 return x
         x = read(self.paths, **self.options, comm=group)

@@ -86,8 +86,7 @@ def named_axes(
             continue
         if len(set(labels)) < len(labels):
             raise InputError(f"the coordinate {name!r} repeats a label; drop it, or make its labels distinct")
-        mine = group.share(axis.size)
-        block = TextLabels.from_texts(labels[mine.start : mine.stop], group)
+        block = TextLabels.from_texts(labels[group.span(axis.size)], group)
         is_ordered = values.dtype.kind in "iufmM" or hasattr(values[0], "calendar")  # as cftime's dates have
         named.append(Axis(name, axis.size, block, ordered=is_ordered))
     return named

@@ -1,6 +1,5 @@
 """What the user asked of a reader, and the report of the rows that it left out."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,24 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dtn.errors import InputError, unknown
+from dtn.errors import InputError, flag, unknown
 from dtn.parallel.group import Group
 from dtn.tensors.axes import Axis, plain_axes
 from dtn.tensors.entries import REPEATS
 
 SKIP_CURE = "; --skip-bad-rows leaves such rows out"
-MISSING_WORDS = (
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "NULL",
-    "null",
-    "NaN",
-    "nan",
-    "\\N",
-)  # as programs write it
+# As programs write a missing cell.
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "\\N")
 TIME_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet")
 DIALECT_OPTIONS = ("header", "delimiter", "quotes", "encoding")
 
@@ -125,8 +114,8 @@ class Options:
         """Refuse options that would have no effect on this kind of input."""
         for name, setting in self.given().items():
             if name not in {*names, "transform"}:
-                negation = "no-" if setting is False and name in DIALECT_OPTIONS else ""
-                raise InputError(f"--{negation}{name.replace('_', '-')} does not apply to {kind}")
+                negation = "no_" if setting is False and name in DIALECT_OPTIONS else ""
+                raise InputError(f"{flag(negation + name)} does not apply to {kind}")
 
 
 def usual_for(axes: Sequence[Axis], fitted: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,15 +124,10 @@ def usual_for(axes: Sequence[Axis], fitted: Mapping[str, Any]) -> dict[str, Any]
     return {"day_first": orders.pop() if len(orders) == 1 else None, **fitted}
 
 
-def say(group: Group, message: str) -> None:
-    if group.process == 0:
-        logging.getLogger("dtn").warning(message)
-
-
 def report_left_out(group: Group, left_out: Counter[str]) -> None:
     """Say how many rows were left out for each reason. Every process makes this call."""
     for reason, count in sorted(sum(group.allgather(left_out), Counter[str]()).items()):
-        say(group, f"left out {count:,} row{'s' * (count != 1)} {reason}")
+        group.say(f"left out {count:,} row{'s' * (count != 1)} {reason}")
 
 
 def quoted(text: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.parallel import threads
 from dtn.parallel.group import Group
-from dtn.storage.atomic import on_first_process, replacing
+from dtn.storage.atomic import on_first_process, opened_to_replace
 
 ROWS = 1 << 17  # of one chunk
 
@@ -86,9 +86,5 @@ def sink_at(path: Path, group: Group) -> Iterator[Sink]:
     """A file that takes the place of `path` if the block succeeds. Every process makes this call."""
     with on_first_process(group) as stack:
         with group.agreed():
-            file = (
-                None
-                if group.process
-                else stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
-            )
+            file = None if group.process else stack.enter_context(opened_to_replace(path))
         yield Sink(group, file, COMPRESSORS.get(path.suffix.lower(), bytes))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from dtn.errors import InputError
-from dtn.io.options import say
 from dtn.parallel.group import Group
 from dtn.storage.atomic import PathLike
 
@@ -108,7 +107,7 @@ def _expanded(group: Group, path: Path) -> list[Path]:
         if not data:
             raise InputError(f"the folder {path} holds no data files")
         if others:
-            say(group, f"passed over {len(others)} of the files in {path}, such as {others[0].name}")
+            group.say(f"passed over {len(others)} of the files in {path}, such as {others[0].name}")
         return data
     if path.is_file():
         return [path]

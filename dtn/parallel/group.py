@@ -1,5 +1,6 @@
 """Collective operations. One process alone is the same class, with no MPI library behind it."""
 
+import logging
 import math
 import pickle
 import time
@@ -92,6 +93,11 @@ class Group:
     def broadcast(self, item: T, root: int = 0) -> T:
         return item if self.size == 1 else self._blocking(self.comm.bcast, item, root)
 
+    def say(self, message: str, level: int = logging.WARNING) -> None:
+        """Log process 0's message, so that it shows once. Not collective."""
+        if self.process == 0:
+            logging.getLogger("dtn").log(level, message)
+
     def counts(self, count: int) -> Array:
         """Every process's count."""
         counts = np.zeros(self.size, np.int64)
@@ -101,6 +107,11 @@ class Group:
     def share(self, count: int) -> range:
         """This process's part when `count` things are dealt out evenly, in order."""
         return range(count * self.process // self.size, count * (self.process + 1) // self.size)
+
+    def span(self, count: int) -> slice:
+        """`share`, for indexing."""
+        mine = self.share(count)
+        return slice(mine.start, mine.stop)
 
     def concatenate(self, array: Array, counts: Array | None = None) -> Array:
         """Every process's rows, in process order."""

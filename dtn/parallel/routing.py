@@ -1,5 +1,7 @@
 """Who owns a row, and sending rows to the processes that they belong to."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,11 @@ def part_of(hashes: Array, parts: int | Array) -> Array:
     return ((hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)).astype(np.int32)
 
 
+def fractions(hashes: Array) -> Array:
+    """A number from 0 up to 1 for each 64-bit hash."""
+    return (hashes >> np.uint64(11)) * 2.0**-53
+
+
 def scattered_owners(positions: Array, processes: int) -> Array:
     """Owners after a permutation that does not depend on the number of processes."""
     return part_of(scramble(positions), processes)
@@ -49,6 +56,17 @@ def range_bounds(group: Group, keys: Array) -> Array:
     if not len(picked):
         return np.zeros(group.size - 1, keys.dtype)
     return picked[np.arange(1, group.size) * len(picked) // group.size]
+
+
+def range_shares(group: Group, count: int, key: Callable[[int], Any]) -> Array:
+    """How many of `count` ascending items each process gets, by `range_bounds` for keys of any type."""
+    step = max(1, group.sum(count) // (64 * group.size))
+    mine = [key(item) for item in range(step * group.process // group.size, count, step)]
+    picked = sorted(each for part in group.allgather(mine) for each in part)
+    if not picked:
+        return np.zeros(group.size, np.int64)
+    bounds = [picked[len(picked) * process // group.size] for process in range(1, group.size)]
+    return np.diff([0, *(bisect_left(range(count), bound, key=key) for bound in bounds), count])
 
 
 class Route:

@@ -34,5 +34,7 @@ class LabelSampler:
 
     def draw(self, offsets: Array) -> Array:
         """For each offset, ascending labels: those at unit steps along the running sum of the chances."""
-        points = offsets[:, None] + np.arange(self.count)
-        return np.searchsorted(self.begins[1:], points, "right").astype(np.uint32)
+        order, drawn = np.argsort(offsets), np.empty((len(offsets), self.count), np.uint32)
+        points = np.arange(self.count)[:, None] + offsets[order]  # ascending, which halves the searches' time
+        drawn[order] = np.searchsorted(self.begins[1:], points, "right").T
+        return drawn

@@ -11,7 +11,7 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
-from dtn.parallel.routing import scramble
+from dtn.parallel.routing import fractions, scramble
 from dtn.tensors.axes import plain_axes
 from dtn.tensors.entries import Entries
 from dtn.tensors.sparse import SparseTensor
@@ -22,7 +22,7 @@ def _counted(shape: Sequence[int], events: int, heavy: int, seed: int, group: Gr
     for span in threads.spans(len(mine), 1 << 18):
         numbers, columns = np.arange(mine[span].start, mine[span].stop), []
         for mode, size in enumerate(shape):
-            uniform = (scramble(scramble(numbers, seed), mode) >> np.uint64(11)) * 2.0**-53
+            uniform = fractions(scramble(scramble(numbers, seed), mode))
             drawn = np.where(numbers < heavy, uniform * size * bool(mode), (size + 1.0) ** uniform - 1)
             columns.append(np.minimum(drawn.astype(np.int64), size - 1))
         entries.add(columns, np.ones(len(numbers)), group.process)

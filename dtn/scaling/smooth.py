@@ -8,7 +8,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.parallel import memory
 from dtn.parallel.group import Group
-from dtn.parallel.routing import scramble
+from dtn.parallel.routing import fractions, scramble
 from dtn.tensors.axes import plain_axes
 from dtn.tensors.blocks import Box, block_of, box_at, boxes, corner_of, shape_of
 from dtn.tensors.dense import DenseTensor
@@ -27,7 +27,7 @@ def _values(box: Box, shape: Sequence[int], seed: int) -> Array:
     for wave in waves[:-1]:
         values = values[..., None, :] * wave
     numbers = np.ravel_multi_index(tuple(np.ogrid[box]), shape)
-    uniform = (scramble(numbers, seed) >> np.uint64(11)) * 2.0**-53
+    uniform = fractions(scramble(numbers, seed))
     return values @ waves[-1].T + NOISE * np.linalg.norm(1 / terms) * math.sqrt(12) * (uniform - 0.5)
 
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from dtn import __version__
-from dtn.errors import InputError, unknown
+from dtn.errors import InputError, require_number, unknown
 from dtn.fitting.fit import fitted
 from dtn.fitting.meter import Meter
-from dtn.fitting.options import Options, require_number
+from dtn.fitting.options import Options
 from dtn.kernels import jit
 from dtn.parallel import launch, memory, subsets
 from dtn.parallel.group import Group
 from dtn.scaling.power_law import power_law
+from dtn.scaling.random_tucker import random_tucker
 from dtn.scaling.results import FORMAT
 from dtn.scaling.smooth import smooth
 from dtn.similarity.queries import Similarity
-from dtn.similarity.timing import random_tucker
 
 JOBS = ("fit", "similarity")
 SAMPLES = 1 << 16

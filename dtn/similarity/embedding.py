@@ -42,6 +42,11 @@ class Vectors(NamedTuple):
         return Vectors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def emptiness(centred: bool) -> str:
+    """What an entity is that is not live, for a message."""
+    return "zero or constant" if centred else "zero"
+
+
 def _magnitude(model: Factorization, slabs: Slabs) -> tuple[float, int]:
     """The norm that the model would have if its terms were orthogonal, as a fraction and a power of two.
 

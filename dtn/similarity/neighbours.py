@@ -1,6 +1,5 @@
 """One entity's neighbours, by label, with how far the model can be trusted on them."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from dtn.errors import InputError
 from dtn.networks.explained import HARDLY_EXPLAINED, explained_at
 from dtn.networks.factorization import Record
+from dtn.similarity.embedding import emptiness
 from dtn.similarity.queries import Modes, Similarity
 
 
@@ -19,12 +19,11 @@ def _warn_if_unexplained(similarity: Similarity, positions: Mapping[int, int]) -
         shares = explained_at(model, mode, np.array([position]))
         if shares is not None and shares[0] < HARDLY_EXPLAINED:
             (label,) = model.axes[mode].labels.texts(np.array([position]))
-            if model.group.process == 0:
-                logging.getLogger("dtn").warning(
-                    f"the model explains only {max(shares[0], 0):.1%} of {model.modes[mode]}={label!r}, so "
-                    "these neighbours may not resemble it in the data; pass the data (--data) to rank them "
-                    f"by it, or refit with a higher rank or with --normalize {model.modes[mode]}"
-                )
+            model.group.say(
+                f"the model explains only {max(shares[0], 0):.1%} of {model.modes[mode]}={label!r}, so "
+                "these neighbours may not resemble it in the data; pass the data (--data) to rank them "
+                f"by it, or refit with a higher rank or with --normalize {model.modes[mode]}"
+            )
 
 
 def neighbours(
@@ -45,7 +44,7 @@ def neighbours(
     if data is None:
         _warn_if_unexplained(similarity, positions)
     elif not len(keys):
-        empty = "zero or constant" if similarity.measure(measure).centred else "zero"
+        empty = emptiness(similarity.measure(measure).centred)
         raise InputError(f"{similarity.name(query)} or every candidate is absent, or {empty}, in the data")
     labels = similarity.labels(keys)
     shares = similarity.explained(keys)

@@ -1,6 +1,5 @@
 """The public queries: pairs, matrices, nearest neighbours and embeddings, by position."""
 
-import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dtn.arrays import Array, position_array, real_array
-from dtn.errors import InputError
+from dtn.errors import InputError, require_count
 from dtn.networks.explained import explained_at
 from dtn.networks.factorization import Factorization
 from dtn.parallel import memory, threads
-from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.embedding import Embedding, Vectors, emptiness
 from dtn.similarity.measures import Measure, default_measure, measure_named
 from dtn.similarity.ranking import Found, padded, places
 from dtn.similarity.search import Candidates
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from dtn.similarity.rescoring import Rescorer
 
 Modes = str | int | Sequence[str | int]
-
-_log = logging.getLogger("dtn")
 
 
 class Similarity:
@@ -82,8 +79,8 @@ class Similarity:
         return keys
 
     def _note_zeros(self, count: int, measure: Measure) -> None:
-        if count and not measure.degree and self.group.process == 0:
-            _log.warning("%d of the keys are %s; their scores are 0", count, _emptiness(measure))
+        if count and not measure.degree:
+            self.group.say(f"{count} of the keys are {_emptiness(measure)}; their scores are 0")
 
     def embed(self, keys: Any, *, centred: bool = False) -> Array:
         """Short vectors with the same inner products as the substructures.
@@ -184,7 +181,7 @@ class Similarity:
 
     def rescorer(self, data: Any, shortlist: int | None, k: int, queries: int) -> "Rescorer | None":
         """What ranks the shortlists of so many queries in `data`, if there is any."""
-        _require_count(k, "the number of neighbours")
+        require_count(k, "the number of neighbours")
         if data is None:
             if shortlist is not None:
                 raise InputError("a shortlist is ranked by the data, so it needs `data`")
@@ -193,7 +190,7 @@ class Similarity:
         from dtn.similarity.rescoring import Rescorer
 
         if shortlist is not None:
-            _require_count(shortlist, "the length of the shortlist", least=k)
+            require_count(shortlist, "the length of the shortlist", least=k)
         return Rescorer(self.factorization, self.numbers, as_tensor(data, self.group), queries, k, shortlist)
 
     def held_columns(self, same: Modes) -> list[int]:
@@ -255,14 +252,9 @@ class Similarity:
         return found.at(np.argsort(found.queries, kind="stable")) if held else found
 
 
-def _require_count(count: Any, what: str, least: int = 1) -> None:
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
-        raise InputError(f"{what} must be a whole number, at least {least}, not {count!r}")
-
-
 def _zeros(*parts: Vectors) -> int:
     return sum(len(part.live) - int(np.count_nonzero(part.live)) for part in parts)
 
 
 def _emptiness(measure: Measure) -> str:
-    return f"{'zero or constant' if measure.centred else 'zero'} in the model, to within rounding"
+    return f"{emptiness(measure.centred)} in the model, to within rounding"

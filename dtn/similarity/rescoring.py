@@ -93,8 +93,7 @@ class Rescorer:
         group, columns = self.x.group, []
         for column, axis, mode in zip(keys.T, self.axes, self.modes, strict=True):
             positions, places = distinct_and_places(column)
-            share = group.share(len(positions))
-            mine = translate(positions[share.start : share.stop], axis, self.x.axes[mode], group)
+            mine = translate(positions[group.span(len(positions))], axis, self.x.axes[mode], group)
             columns.append(group.concatenate(mine)[places])
         return np.stack(columns, axis=1)
 

@@ -23,8 +23,7 @@ class Slabs:
         self.group = group
         largest: Operand = max(operands, key=lambda item: item[0].size, default=(np.zeros(0), ""))
         self.core, self.letters = largest
-        share = group.share(len(self.core))
-        self.span = slice(share.start, share.stop)
+        self.span = group.span(len(self.core))
 
     def splits(self, operands: Sequence[Operand]) -> bool:
         worthwhile = self.group.size > 1 and self.core.size >= LEAST_ENTRIES

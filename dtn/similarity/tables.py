@@ -3,7 +3,6 @@
 Every process makes every call and takes every batch; only process 0's batches have rows.
 """
 
-import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +13,7 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.networks.factorization import BATCH_ENTRIES
 from dtn.parallel import threads
-from dtn.similarity.embedding import Embedding, Vectors
+from dtn.similarity.embedding import Embedding, Vectors, emptiness
 from dtn.similarity.fixed import occupied
 from dtn.similarity.queries import Modes, Similarity
 from dtn.similarity.search import Candidates
@@ -40,9 +39,10 @@ def _entities(
         live = np.flatnonzero(vectors.live)
         zeros += len(keys) - len(live)
         yield keys[live], vectors.at(live)
-    if zeros and embedding.group.process == 0:
-        what = "zero or constant" if embedding.centred else "zero"
-        logging.getLogger("dtn").warning("left out %d of %d, which are %s in the model", zeros, count, what)
+    if zeros:
+        embedding.group.say(
+            f"left out {zeros} of {count}, which are {emptiness(embedding.centred)} in the model"
+        )
 
 
 def _table(similarity: Similarity, keys: dict[str, Array], numbers: dict[str, Array]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Writing a file so that a failure or a kill leaves the earlier one whole."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from dtn.errors import InputError
 from dtn.parallel.group import Group
@@ -30,6 +32,18 @@ def _create_beside(path: PathLike) -> tuple[Path, Path]:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     return target, temporary
+
+
+def remove_leftovers(path: Path, group: Group) -> None:
+    """Remove the temporary files that a killed job left of a file that only this job writes.
+
+    A long name is cut short in them, and so matches none.
+    """
+    if group.process == 0:
+        target = path.resolve()
+        for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.part"):
+            with suppress(OSError):
+                leftover.unlink()
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), group: Group | None = None) -> None:
@@ -68,6 +82,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
     with suppress(OSError):  # not every file system can flush a folder
         _flush(target.parent)
+
+
+@contextmanager
+def opened_to_replace(path: PathLike) -> Iterator[BinaryIO]:
+    """`replacing`, with the file open for writing."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        yield file
 
 
 @contextmanager

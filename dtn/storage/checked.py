@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from zlib_ng.zlib_ng import crc32
 
-from dtn.arrays import Array
+from dtn.arrays import Array, joined_ranges
 from dtn.errors import InputError
 
 _BLOCKS_AT_ONCE = 1 << 14
@@ -55,8 +55,7 @@ class Blocks:
             return self.check_range(range(len(self)))
         first = np.minimum(starts // self._size, len(self._table))
         last = np.minimum((stops - 1) // self._size, len(self._table))
-        counts = np.maximum(last - first + 1, 0)
-        numbers = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+        numbers = joined_ranges(first, np.maximum(last - first + 1, 0))
         if len(numbers := np.sort(numbers[~self._passed[numbers]])):
             self._check(numbers[np.diff(numbers, prepend=-1) > 0])
 

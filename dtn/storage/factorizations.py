@@ -20,8 +20,7 @@ from dtn.tensors.axes import Axis
 def _write_core(node: Writer, core: Core) -> None:
     core = core.in_order(node.group)
     if core.positions is None:
-        mine = node.group.share(len(core.values))
-        node.rows("values", core.values[mine.start : mine.stop])
+        node.rows("values", core.values[node.group.span(len(core.values))])
     else:
         node.rows("values", core.values)
         node.rows("positions", core.positions)

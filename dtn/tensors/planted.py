@@ -10,7 +10,7 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.parallel import memory, threads
 from dtn.parallel.group import Group
-from dtn.parallel.routing import fingerprints, scramble
+from dtn.parallel.routing import fingerprints, fractions, scramble
 from dtn.tensors.axes import Axis, plain_axes
 from dtn.tensors.entries import position_type
 from dtn.tensors.sparse import SparseTensor
@@ -155,9 +155,8 @@ def _union(supports: list[list[Array]], random: np.random.Generator) -> float:
     for rows in supports:
         inside = np.arange(PROBES)
         for positions, probe in zip(rows, probes, strict=True):
-            inside = inside[
-                positions.take(positions.searchsorted(probe[inside]), mode="clip") == probe[inside]
-            ]
+            nearest = positions.take(positions.searchsorted(probe[inside]), mode="clip")
+            inside = inside[nearest == probe[inside]]
         covers[inside] += 1
     return float(volumes.sum() * np.mean(1 / covers))
 
@@ -198,5 +197,5 @@ def _products(components: list[Component], axes: Sequence[Axis], group: Group) -
 def _normal(columns: list[Array], seed: int) -> Array:
     """A standard normal number that depends only on the coordinates and the seed (Box and Muller)."""
     first = fingerprints(columns, seed)
-    radius, angle = ((bits >> np.uint64(11)) * 2.0**-53 for bits in (first, scramble(first)))
+    radius, angle = fractions(first), fractions(scramble(first))
     return np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * angle)

@@ -1,11 +1,9 @@
 """Dealing out a sparse tensor in lexicographic ranges, the order in which files hold it."""
 
-from bisect import bisect_left
 from itertools import pairwise
 
-import numpy as np
-
 from dtn.arrays import Array
+from dtn.parallel.routing import range_shares
 from dtn.tensors.ordering import sorting_order, take
 from dtn.tensors.sparse import SparseTensor
 
@@ -20,11 +18,7 @@ def in_ranges(x: SparseTensor) -> SparseTensor:
     ends = [pair for pair in group.allgather((entry(0), entry(-1)) if count else ()) if pair]
     if all(earlier[1] < later[0] for earlier, later in pairwise(ends)):
         return x
-    step = max(1, x.nnz // (64 * group.size))
-    picked = group.allgather([entry(row) for row in range(step * group.process // group.size, count, step)])
-    sample = sorted(key for keys in picked for key in keys)
-    bounds = [sample[len(sample) * process // group.size] for process in range(1, group.size)]
-    sent = np.diff([0, *(bisect_left(range(count), bound, key=entry) for bound in bounds), count])
+    sent = range_shares(group, count, entry)
     arriving = group.transpose(sent)
     columns = [group.exchange(column, sent, arriving) for column in x.columns]
     order = sorting_order(columns)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from dtn.arrays import Array
+from dtn.arrays import Array, joined_ranges
 from dtn.kernels import sizes
 from dtn.parallel import threads
 from dtn.parallel.group import Group
@@ -51,9 +51,8 @@ class Texts(Sequence[str]):
         lengths = stops - starts
         cut = cls.with_lengths(np.empty(lengths.sum(), np.uint8), lengths)
         for span in threads.spans(len(lengths), _PIECE):
-            first, last = cut.offsets[span.start], cut.offsets[span.stop]
-            places = np.repeat(starts[span] - cut.offsets[span], lengths[span]) + np.arange(first, last)
-            cut.data[first:last] = data.take(places)
+            places = joined_ranges(starts[span], lengths[span])
+            cut.data[cut.offsets[span.start] : cut.offsets[span.stop]] = data.take(places)
         return cut
 
     @classmethod

@@ -106,8 +106,7 @@ class ValueCache:
 
     def at_shared(self, coords: Array, spare: int = 0) -> Array:
         """The values at positions that every process passes alike."""
-        mine = self.group.share(len(coords))
-        return self.group.concatenate(self.at(coords[mine.start : mine.stop], spare))
+        return self.group.concatenate(self.at(coords[self.group.span(len(coords))], spare))
 
     def _to_owners(self, words: Array) -> Route:
         return Route(self.group, part_of(fingerprints(list(words.T)), self.group.size))
@@ -150,9 +149,8 @@ class ValueCache:
         if not runs:
             return np.zeros((0, len(self.packing.firsts)), np.int64), np.zeros(0)
         keys, firsts = np.unique(np.concatenate([keys for keys, _ in runs]), return_index=True)
-        return keys.view(np.int64).reshape(len(keys), -1), np.concatenate([known for _, known in runs])[
-            firsts
-        ]
+        values = np.concatenate([known for _, known in runs])
+        return keys.view(np.int64).reshape(len(keys), -1), values[firsts]
 
     def use_restored(self) -> None:
         """For a run that goes on from its last sweep, and so will not ask for the earlier values again."""

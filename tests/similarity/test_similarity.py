@@ -14,11 +14,11 @@ from dtn.networks.alignment import on_group
 from dtn.networks.core import Core
 from dtn.networks.objective import FittedObjective
 from dtn.parallel import launch
+from dtn.scaling.random_tucker import random_tucker
 from dtn.similarity import embedding, reduction, screening, search, slabs
 from dtn.similarity.measures import MEASURES
 from dtn.similarity.queries import Similarity
 from dtn.similarity.summaries import summary_of
-from dtn.similarity.timing import time_tucker_pairs
 from dtn.tensors.axes import plain_axes
 
 SIZES = dict(i=5, j=4, k=6, l=3, a=3, b=2, c=4, d=3, e=2)
@@ -383,5 +383,8 @@ def test_a_process_touches_only_its_slab_of_a_tucker_core(modes, group):
 
 @pytest.mark.mpi
 def test_the_scaling_workload_is_the_same_on_any_number_of_processes(group):
-    alone, together = (time_tucker_pairs(16, 4, 30, 20, 1, comm=comm) for comm in (launch.local(), group))
-    assert together["checksum"] == pytest.approx(alone["checksum"]) and together["processes"] == group.size
+    keys = np.random.default_rng(0).integers(30, size=(2, 20, 3))
+    alone, together = (
+        Similarity(random_tucker(16, 4, 30, 0, each), range(3)) for each in (launch.local(), group)
+    )
+    assert together.pairs(*keys) == pytest.approx(alone.pairs(*keys)) and together.group.size == group.size

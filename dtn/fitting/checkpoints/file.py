@@ -24,15 +24,24 @@ from dtn.networks.factorization import Factorization, Record
 from dtn.networks.renaming import renamed
 from dtn.parallel import signals
 from dtn.parallel.group import Group
-from dtn.storage.atomic import check_output
+from dtn.storage.atomic import check_output, remove_leftovers
 from dtn.storage.factorizations import read_factorization, write_factorization
 from dtn.storage.hdf5 import expect, reading, writing
-from dtn.storage.leftovers import remove_leftovers
 from dtn.storage.records import plain
 
 LEAST_INTERVAL = 10.0  # seconds between two saves
 TIME_SHARE = 0.02  # the most of a run's time that goes to saving
 MOMENTS = ("slope_means", "slope_squares")  # the names of `State.moments` in the file
+
+
+def next_save(began: float) -> float:
+    """When to save again, after a save that began at this time and has just ended."""
+    now = time.monotonic()
+    return now + max(LEAST_INTERVAL, (now - began) / TIME_SHARE)
+
+
+def of_another_fit(path: Path | None, reason: str) -> InputError:
+    return InputError(f"the checkpoint {path} is of another fit: {reason}. Remove it, or choose another name")
 
 
 def _as_held(stored: Factorization, blank: Factorization) -> Factorization:
@@ -94,9 +103,7 @@ class Checkpoint:
         return self.group.broadcast(record)
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise InputError(
-            f"the checkpoint {self.path} is of another fit: {reason}. Remove it, or choose another name"
-        )
+        raise of_another_fit(self.path, reason)
 
     def restored(self, blank: Factorization, schedule: Schedule) -> State | None:
         """The state to resume from, if there is one."""
@@ -125,8 +132,7 @@ class Checkpoint:
         state.converged = record.converged_at is not None and self.options.tol >= record.converged_at
         self._saved = len(state.history), state.converged
         self._before_other_ending = self._ending_differs(state)
-        if group.process == 0:
-            logging.getLogger("dtn").info(f"resuming from {self.path}, after sweep {len(state.history)}")
+        group.say(f"resuming from {self.path}, after sweep {len(state.history)}", logging.INFO)
         return state
 
     def _save(self, path: Path, state: State, converged: bool = False) -> None:
@@ -151,8 +157,7 @@ class Checkpoint:
                 if model is not None:
                     write_factorization(root.child(name), model, with_axes=False)
         self._saved = len(state.history), converged
-        now = time.monotonic()
-        self._due = now + max(LEAST_INTERVAL, (now - began) / TIME_SHARE)
+        self._due = next_save(began)
 
     def _ending_differs(self, state: State) -> bool:
         """Whether the next sweep is the last, and differs from the one that a longer run would make."""
@@ -173,8 +178,8 @@ class Checkpoint:
     def close(self, state: State, stop: str) -> None:
         """Save at the end of the loop."""
         if self.path is None:
-            if stop == "signal" and self.group.process == 0:
-                logging.getLogger("dtn").warning("stopped by a signal; the model is the best so far")
+            if stop == "signal":
+                self.group.say("stopped by a signal; the model is the best so far")
             return
         sweeps = len(state.history)
         # Staying one sweep back lets a higher limit go on as an unbroken run would.

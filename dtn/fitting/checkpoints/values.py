@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.fitting.checkpoints.file import LEAST_INTERVAL, TIME_SHARE
-from dtn.storage.atomic import check_output
+from dtn.fitting.checkpoints.file import next_save, of_another_fit
+from dtn.storage.atomic import check_output, remove_leftovers
 from dtn.storage.hdf5 import expect, reading, writing
-from dtn.storage.leftovers import remove_leftovers
 from dtn.tensors.values import ValueCache
 
 CONTENT = "function's values"
@@ -22,26 +21,20 @@ WITNESSES = 3  # values that are computed again, to see that the function is sti
 def _restore(path: Path, cache: ValueCache) -> None:
     x, group, words = cache.x, cache.group, len(cache.packing.firsts)
 
-    def refusal(reason: str) -> InputError:
-        return InputError(
-            f"the checkpoint {path} is of another fit: {reason}. Remove it, or choose another name"
-        )
-
     with group.agreed(), reading(path, CONTENT) as root:
         if (shape := tuple(root.record()["shape"])) != x.shape:
-            raise refusal(f"the shape was {shape}, and is now {x.shape}")
+            raise of_another_fit(path, f"the shape was {shape}, and is now {x.shape}")
         positions, values = root.lazy_array("positions"), root.lazy_array("values")
         expect(positions.shape == (len(values), words), "its positions do not suit its values")
-        mine = slice(group.share(len(values)).start, group.share(len(values)).stop)
+        mine = group.span(len(values))
         witnesses = np.unique(np.linspace(0, len(values) - 1, WITNESSES).astype(int))
         coords, expected = cache.packing.unpacked(np.asarray(positions[witnesses])), values[witnesses]
         positions, values = np.array(positions[mine]), np.array(values[mine])
     with group.agreed():
         if group.process == 0 and not np.allclose(x.values_at(coords), expected, 1e-9, 0):
-            raise refusal("the values of the data differ")
+            raise of_another_fit(path, "the values of the data differ")
     cache.restore(positions, values)
-    if group.process == 0:
-        logging.getLogger("dtn").info(f"resuming from {path}, with {cache.evaluations:,} values")
+    group.say(f"resuming from {path}, with {cache.evaluations:,} values", logging.INFO)
 
 
 @contextmanager
@@ -62,8 +55,7 @@ def keeping_values(path: Path, cache: ValueCache) -> Iterator[None]:
                 root.record({"shape": cache.x.shape})
                 root.rows("positions", positions)
                 root.rows("values", values)
-            saved, now = cache.evaluations, time.monotonic()
-            due = now + max(LEAST_INTERVAL, (now - began) / TIME_SHARE)
+            saved, due = cache.evaluations, next_save(began)
 
     def save_if_due() -> None:
         if group.any(time.monotonic() >= due):

@@ -296,9 +296,7 @@ class SoftmaxOfNewRows(Softmax):
         (core,), fitted, network = self.roles.free, self.fitted, self.fitted.network
         (mode,), unit = network.modes(core), self.source.x.sum() / self.data.all.events
         factor = (self.options.init.objective.row_penalties or {}).get(fitted.modes[mode])
-        if (
-            factor is None
-        ):  # no softmax has fitted this mode, so the old rows' spread is all there is to go by
+        if factor is None:  # no softmax has fitted this mode, so only the old rows' spread can guide
             pulls = penalties.plain_pulls(fitted, core, has_components=False)
         else:
             pulls = factor / math.sqrt(unit) * penalties.plain_pulls(fitted, core, self.family.has_components)

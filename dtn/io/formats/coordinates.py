@@ -15,7 +15,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io.formats.label_files import labelled
-from dtn.io.options import Options, quoted, report_left_out, say
+from dtn.io.options import Options, quoted, report_left_out
 from dtn.io.text_files import HEAD_BYTES, Block, TextFile, for_each_block
 from dtn.parallel import memory
 from dtn.parallel.group import Group
@@ -219,7 +219,7 @@ def read_coordinates(group: Group, files: Sequence[TextFile], options: Options) 
             # Only now is it known that some lines are out of bounds.
             entries, skipped = _gather(group, files, replace(header, base=0), options)
         if base == 0:
-            say(group, f"{files[0].path} holds an index 0, so all its indices are taken to start at 0")
+            group.say(f"{files[0].path} holds an index 0, so all its indices are taken to start at 0")
     report_left_out(group, Counter({"that could not be read": skipped}))
     lines = group.sum(entries.added + skipped)
     if header.nnz is not None and not lines - group.sum(skipped) <= header.nnz <= lines:

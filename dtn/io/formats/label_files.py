@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from dtn.errors import InputError
-from dtn.io.options import say
 from dtn.io.text_files import Block, TextFile, for_each_block
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, part_of, scramble
@@ -103,7 +102,7 @@ def labelled(
         offsets = mine.offsets[: max(0, size - first) + 1]  # without blank lines at the end
         labels = TextLabels(Texts.within(mine.data, offsets), group)
         if _has_repeats(labels):
-            say(group, f"{path} gives one label to several indices, so mode {mode + 1} is labelled by index")
+            group.say(f"{path} gives one label to several indices, so mode {mode + 1} is labelled by index")
         else:
             result[mode] = replace(axis, size=size, labels=labels, ordered=_is_ordered(labels))
     return result

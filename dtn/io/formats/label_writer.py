@@ -8,7 +8,7 @@ import numpy as np
 
 from dtn.errors import InputError
 from dtn.io.formats.label_files import find, names_beside
-from dtn.io.options import quoted, say
+from dtn.io.options import quoted
 from dtn.io.sinks import ROWS, sink_at, uncompressed
 from dtn.io.text_files import TextFile
 from dtn.parallel.group import Group
@@ -67,4 +67,4 @@ def labels_beside(
     if shifted := [
         a.labels.first for a in axes if isinstance(a.labels, NumberedLabels) and a.labels.first != first
     ]:
-        say(group, f"indices count from {first} in {path}, so the label {shifted[0]} is {first} there")
+        group.say(f"indices count from {first} in {path}, so the label {shifted[0]} is {first} there")

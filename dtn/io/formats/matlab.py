@@ -78,8 +78,8 @@ def read(path: Path, name: str | None, group: Group) -> Part:
     if is_model(value):
         raise InputError("it holds a model, not a tensor")
     if isinstance(value, Sparse):
-        mine = group.share(nnz := int(value.starts[-1]))
-        span, columns = slice(mine.start, mine.stop), rows_at(value.starts, min(nnz, len(value.rows)), mine)
+        span = group.span(nnz := int(value.starts[-1]))
+        columns = rows_at(value.starts, min(nnz, len(value.rows)), group.share(nnz))
         return checked_entries([value.rows[span], columns], value.values[span], plain_axes(value.shape, 1))
     if isinstance(value, dict) and "subs" in value:
         axes, subs, values = plain_axes(sizes_of(value["size"]), 1), value["subs"], value["vals"]
@@ -87,7 +87,7 @@ def read(path: Path, name: str | None, group: Group) -> Part:
             values = np.asarray(values).T
         if (nnz := math.prod(values.shape)) != subs.shape[0]:
             raise InputError(f"it has {subs.shape[0]} coordinates and {nnz} values")
-        span = slice(group.share(nnz).start, group.share(nnz).stop)
+        span = group.span(nnz)
         indices = subs[span].T if nnz else np.zeros((len(axes), 0))
         return checked_entries(list(indices), values[span].ravel(), axes, 1)
     part = own_block(dense_array(value), group, 1)

@@ -37,13 +37,9 @@ class _Coordinates:
         wanted = "two indices and a value" if self.has_values else "two indices"
         rows = rows_of(self.file, block.offset, block.data, self.dtype, wanted)
         if (outside := ((rows["at"] < 1) | (rows["at"] > self.shape)).any(axis=1)).any():
-            entry, offset = (
-                rows["at"][outside.argmax()].tolist(),
-                offset_of_row(block.data, int(outside.argmax())),
-            )
-            raise self.file.error(
-                block.offset + offset, f"{tuple(entry)} is outside the shape {tuple(self.shape)}"
-            )
+            row = int(outside.argmax())
+            cause = f"{tuple(rows['at'][row].tolist())} is outside the shape {tuple(self.shape)}"
+            raise self.file.error(block.offset + offset_of_row(block.data, row), cause)
         return rows
 
     def tensor(self, group: Group, repeats: str | None) -> SparseTensor:
@@ -58,10 +54,8 @@ class _Coordinates:
         at, values = rows["at"], rows["value"] if self.has_values else np.ones(len(rows))
         if self.mirror:
             off = at[:, 0] != at[:, 1]
-            at, values = (
-                np.concatenate([at, at[off, ::-1]]),
-                np.concatenate([values, self.mirror * values[off]]),
-            )
+            at = np.concatenate([at, at[off, ::-1]])
+            values = np.concatenate([values, self.mirror * values[off]])
         return checked_entries(list(at.T), values, plain_axes(self.shape, 1), 1).tensor(group, repeats)
 
 

@@ -23,7 +23,7 @@ from dtn.io.text_files import TextFile
 from dtn.io.writers import label_column, rounds
 from dtn.networks.factorization import Factorization
 from dtn.parallel.group import Group
-from dtn.storage.names import chosen_name
+from dtn.storage.names import chosen_name, is_model
 
 Arrays = dict[str, Any]
 
@@ -61,14 +61,11 @@ def model_format(source: Path, group: Group) -> str | None:
     with detection.blaming(path):
         found = detection.format_of(path := main_file(path))
         if found == "hdf5":
-            from dtn.storage.hdf5 import content_of
-
-            return "native" if content_of(path) == "model" else None
+            return "native" if is_model(path) else None
         if found == "npz":
             with zipfile.ZipFile(path) as archive:
-                return (
-                    found if name is None and {"factor0.npy", "kind.npy"} & set(archive.namelist()) else None
-                )
+                has_factors = {"factor0.npy", "kind.npy"} & set(archive.namelist())
+            return found if name is None and has_factors else None
         if found == "matlab":
             return found if matlab.is_model(matlab.variable(path, name, group)) else None
         if found == "toolbox":

@@ -17,7 +17,6 @@ from dtn.errors import InputError
 from dtn.io.formats.npy import require_length
 from dtn.io.formats.parts import Block, FileArray, chosen, own_block
 from dtn.io.objects import named_axes
-from dtn.io.options import say
 from dtn.parallel import memory
 from dtn.parallel.group import Group
 from dtn.tensors.dense import DenseTensor
@@ -58,10 +57,8 @@ def _valid_range(stored: Any) -> list[float]:
     def unpacked(bound: Any, unlimited: float) -> float:
         if bound is None or isinstance(bound, str):
             return unlimited * direction
-        if (
-            np.asarray(bound).dtype.kind == "f" and stored.dtype.kind != "f"
-        ):  # it is in the units of the values
-            return float(bound)
+        if np.asarray(bound).dtype.kind == "f" and stored.dtype.kind != "f":
+            return float(bound)  # it is already in the units of the values
         return float(_decoded(xarray.Variable("n", np.array([bound]).astype(stored.dtype), packing))[0])
 
     return sorted([unpacked(bounds[0], -np.inf), unpacked(bounds[1], np.inf)])
@@ -95,8 +92,7 @@ class _NamedBlock:
     def tensor(self, group: Group, repeats: str | None) -> DenseTensor:
         for mode, values in enumerate(self.coordinates):
             if values is not None and len(set(values.tolist())) < len(values):
-                say(
-                    group,
+                group.say(
                     f"the coordinate {self.names[mode]} repeats a label, so that mode is labelled by index",
                 )
                 self.coordinates[mode] = None

@@ -79,10 +79,8 @@ def _dense(member: Member, group: Group) -> Block:
 
 def _sparse(path: Path, arrays: dict[str, Member], group: Group) -> Scattered:
     shape, data = sizes_of(arrays["shape"].whole()), arrays["data"]
-    axes, layout = (
-        plain_axes(shape),
-        arrays["format"].whole().astype(str).item() if "format" in arrays else "",
-    )
+    axes = plain_axes(shape)
+    layout = arrays["format"].whole().astype(str).item() if "format" in arrays else ""
     if "fill_value" in arrays:
         require_zero_fill(arrays["fill_value"].whole().item())
     if layout in ("bsr", "dia"):
@@ -128,5 +126,5 @@ def _by_scipy(path: Path, arrays: dict[str, Member], group: Group) -> tuple[list
     if matrix.format == "bsr":
         matrix.check_format(full_check=True)
     matrix = matrix.tocoo()
-    mine = group.share(len(matrix.data))
-    return [index[mine.start : mine.stop] for index in matrix.coords], matrix.data[mine.start : mine.stop]
+    mine = group.span(len(matrix.data))
+    return [index[mine] for index in matrix.coords], matrix.data[mine]

@@ -12,9 +12,8 @@ from dtn.parallel.group import Group
 T = TypeVar("T")
 
 AROUND_NAMES = ' #"\ufeff'  # characters around a column's name that are no part of it
-_INDEX_NAME = re.compile(
-    r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__"
-)  # of pandas' row numbers
+# What pandas and Dask call their column of row numbers.
+_INDEX_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io import arrow
-from dtn.io.options import MISSING_WORDS, Options, say
+from dtn.io.options import MISSING_WORDS, Options
 from dtn.io.tables.columns import Table
 from dtn.io.tables.intervals import Binning
 from dtn.io.tables.numbering import Vocabulary, sort_keys, sort_labels
@@ -76,7 +76,7 @@ def label_axis(
     by_number[used] = positions
     entries.columns[mode] = take(by_number, entries.columns[mode])
     if group.any(b" " in arrow.joined(texts) and arrow.matches(texts, r"^ | $").any()):
-        say(group, f"some labels of {name} start or end with a space, and are kept so")
+        group.say(f"some labels of {name} start or end with a space, and are kept so")
     return Axis(name, size, labels, ordered=keys is not None)
 
 
@@ -104,7 +104,7 @@ def time_axis(group: Group, name: str, bins: Array, rule: Binning, calendars: Se
             f"the limit is {MAX_INTERVALS:,}, so choose wider ones"
         )
     if small:
-        say(group, f"the numbers in {name} are small, but are read as seconds since 1970")
+        group.say(f"the numbers in {name} are small, but are read as seconds since 1970")
     if len(bins):
         bins -= first
     mine = group.share(size)

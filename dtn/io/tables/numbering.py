@@ -4,7 +4,6 @@ Each process numbers the labels that it meets. At the end the labels are sorted 
 so that each holds a range of them, and each learns the positions of those that it met.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any
@@ -16,10 +15,9 @@ import pyarrow.compute as pc
 from dtn.arrays import Array
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
-from dtn.io.options import say
 from dtn.io.tables.timestamps import Calendar
 from dtn.parallel.group import Group
-from dtn.parallel.routing import range_bounds
+from dtn.parallel.routing import range_bounds, range_shares
 from dtn.tensors.labels import TextLabels
 from dtn.tensors.ordering import run_starts
 from dtn.tensors.texts import Texts
@@ -113,7 +111,7 @@ def sort_keys(group: Group, texts: ArrowArray, day_first: bool | None) -> Array 
         return seconds
     readings = [seconds for order in (True, False) if (seconds := dates(order)) is not None]
     if len(readings) == 2:
-        say(group, "dates such as 01/02/2024 sort as text, unless --day-first or --month-first is given")
+        group.say("dates such as 01/02/2024 sort as text, unless --day-first or --month-first is given")
     return readings[0] if len(readings) == 1 else None
 
 
@@ -135,15 +133,9 @@ def _order(texts: ArrowArray, keys: Array | None) -> Array:
 
 def _shares(group: Group, texts: ArrowArray, keys: Array | None) -> Array:
     """How many of these sorted labels belong to each process."""
-    if keys is not None:
-        cuts = np.searchsorted(keys, range_bounds(group, keys)).tolist()
-    else:
-        step = max(1, group.sum(len(texts)) // (64 * group.size))
-        mine = arrow.take(texts, np.arange(step * group.process // group.size, len(texts), step))
-        picked = sorted(text for part in group.allgather(mine.to_pylist()) for text in part) or [""]
-        bounds = [picked[p * len(picked) // group.size] for p in range(1, group.size)]
-        cuts = [bisect_left(texts, bound, key=lambda text: text.as_py()) for bound in bounds]
-    return np.diff([0, *cuts, len(texts)])
+    if keys is None:
+        return range_shares(group, len(texts), lambda row: texts[row].as_py())
+    return np.diff([0, *np.searchsorted(keys, range_bounds(group, keys)), len(texts)])
 
 
 def sort_labels(group: Group, texts: ArrowArray, keys: Array | None) -> tuple[TextLabels, Array]:

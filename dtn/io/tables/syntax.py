@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from dtn.arrays import Array
+from dtn.arrays import Array, joined_ranges
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
 from dtn.tensors.texts import Texts
@@ -219,9 +219,7 @@ class Rows:
 
     def cells_of(self, rows: Array) -> Cells:
         """Every cell of these rows."""
-        widths = self.widths[rows]
-        earlier = np.cumsum(widths) - widths
-        return self.cells(np.repeat(self.firsts[rows] - earlier, widths) + np.arange(widths.sum()))
+        return self.cells(joined_ranges(self.firsts[rows], self.widths[rows]))
 
     def row(self, row: int) -> list[str]:
         cells = self.cells_of(np.array([row])).texts.cast("large_binary")

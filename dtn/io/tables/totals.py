@@ -19,7 +19,7 @@ from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.io import arrow
 from dtn.io.arrow import ArrowArray
-from dtn.io.options import quoted, say
+from dtn.io.options import quoted
 from dtn.io.tables.cells import CellReader, Records
 from dtn.io.tables.columns import Batch
 from dtn.parallel.group import Group
@@ -227,7 +227,7 @@ class Totals:
                 beside = 0.25 if "last" in suspect.ends else -0.25  # the rest of its batch
                 others.append(self._kept(suspect.row, suspect.row.number + beside))
         for note in (note for part in group.allgather(notes) for note in part):
-            say(group, note)
+            group.say(note)
         return others
 
     def question_middle_rows(self, group: Group) -> None:
@@ -238,7 +238,7 @@ class Totals:
             )
             if "" not in self.reader.na:
                 raise InputError(f"{cause}, and --na '' keeps them")
-            say(group, cause)
+            group.say(cause)
 
     def _is_total(self, suspect: _Suspect, rest: float) -> bool:
         if not self.reader.options.value:  # rows are counted, so only the labels can tell

@@ -15,7 +15,7 @@ from dtn.io.arrow import from_numpy, from_texts, whole
 from dtn.io.tables.formulas import guarded
 from dtn.parallel.group import Group
 from dtn.parallel.launch import local
-from dtn.storage.atomic import PathLike, check_output, replacing
+from dtn.storage.atomic import PathLike, check_output, opened_to_replace
 
 # A column is a NumPy array of numbers, in which NaN is an empty cell, or a sequence or Arrow array of texts.
 Columns = Mapping[str, Any]
@@ -43,11 +43,7 @@ def _for_spreadsheets(table: Any) -> Any:
 
 
 def _open(stack: ExitStack, path: PathLike | None, suffix: str, schema: Any) -> Any:
-    sink = (
-        sys.stdout.buffer
-        if path is None
-        else stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
-    )
+    sink = sys.stdout.buffer if path is None else stack.enter_context(opened_to_replace(path))
     if suffix == ".parquet":
         from pyarrow import parquet
 

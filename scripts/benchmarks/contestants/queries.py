@@ -71,12 +71,21 @@ def pairs_by_size(small: int, large: int, rank: int = 25, pairs: int = 100_000) 
     return dict(zip(("small", "large"), np.min(rounds, axis=0), strict=True))
 
 
-def tucker_pairs(**arguments: Any) -> Result | None:
+def tucker_pairs(repeats: int) -> Result | None:
+    """The best seconds, on the slowest process, for 2,048 pairs of fibers of a Tucker model of rank 40."""
     from dtn.parallel import launch
-    from dtn.similarity.timing import time_tucker_pairs
+    from dtn.scaling.random_tucker import random_tucker
+    from dtn.similarity.queries import Similarity
 
-    result = time_tucker_pairs(**arguments)
-    return None if launch.world().process else result
+    group, seconds = launch.world(), []
+    similarity = Similarity(random_tucker(40, 4, 1000, 0, group), range(3))
+    keys = np.random.default_rng([0, 3]).integers(1000, size=(2, 2048, 3))
+    for _ in range(repeats):
+        group.sum(0)  # so that all start together
+        start = time.perf_counter()
+        similarity.pairs(*keys, "cosine")
+        seconds.append(group.max(time.perf_counter() - start))
+    return None if group.process else {"seconds": min(seconds)}
 
 
 def top(measure: str, spread: float, counts: list[int], slices: int, rank: int, k: int = 10) -> Result:
