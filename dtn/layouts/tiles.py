@@ -16,7 +16,7 @@ from dtn.tensors.blocks import boxes, memory_order
 TILE_ENTRIES = 1 << 19
 TILE_DEPTH = 1 << 11  # entries that a tile sums into each of its results, which repays adding them up
 NARROW = 48  # a product whose three sizes are all above this is left to BLAS
-FEWEST_ENTRIES = 1 << 17  # of the larger operand, to repay the set-up of the kernel
+FEWEST_ENTRIES = 1 << 16  # of the larger operand, to repay the set-up of the kernel
 
 
 def _flat_rows(stack: Array) -> tuple[Array, Array]:
@@ -27,25 +27,28 @@ def _flat_rows(stack: Array) -> tuple[Array, Array]:
     return as_strided(stack, shape, (stack.itemsize,) * 2, writeable=False), starts
 
 
+def _suits_kernel(a: Array, b: Array) -> bool:
+    (rows, inner), columns = a.shape, b.shape[-1]
+    if min(rows, inner, columns) > NARROW or max(a.size, b.size, rows * columns) < FEWEST_ENTRIES:
+        return False
+    if not a.dtype == b.dtype == np.float64:
+        return False
+    if a.size > b.size:
+        return a.flags.c_contiguous
+    return b.strides[-1] == b.itemsize and min(b.strides) > 0 and b.flags.aligned and columns >= 8
+
+
 def narrow_product(a: Array, b: Array) -> Array:
     """`product`, by a kernel where that is faster: for a narrow operand and a large one that lies in rows."""
-    rows, columns = len(a), b.shape[-1]
-    lanes = min(blocked.MOST_LANES, -(-columns // 8) * 8)
-    if a.size > b.size:
-        suits = a.flags.c_contiguous
-    else:
-        suits = b.strides[-1] == b.itemsize and min(b.strides) > 0 and b.flags.aligned and columns >= lanes
-    suits = (
-        suits
-        and min(rows, len(a.T), columns) <= NARROW
-        and max(a.size, b.size, rows * columns) >= FEWEST_ENTRIES
-    )
-    if not suits or not a.dtype == b.dtype == np.float64:
+    if not _suits_kernel(a, b):
         return product(a, b)
-    stack = b.reshape(-1, *b.shape[-2:])
-    if a.size > b.size:
+    rows, columns, stack = len(a), b.shape[-1], b.reshape(-1, *b.shape[-2:])
+    if a.size > b.size:  # then a padded copy of b costs little
+        lanes = min(blocked.MOST_LANES, -(-columns // 8) * 8)
         stack = np.zeros((*stack.shape[:2], max(columns, lanes)))
         stack[..., :columns] = b
+    else:
+        lanes = min(blocked.MOST_LANES, 1 << (columns.bit_length() - 1))
     out = np.empty((len(stack), rows, stack.shape[2]))
     read_only = np.broadcast_to(np.ascontiguousarray(a), a.shape)  # so that one compiled version serves all
     blocked.multiply(read_only, *_flat_rows(stack), out, (0,) * lanes)

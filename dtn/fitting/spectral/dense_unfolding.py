@@ -60,7 +60,7 @@ def _stand_in(lines: Lines, rank: int, cut: Cut) -> Lines | None:
     count = 1 << math.ceil(math.log2(max(FEWEST_LINES, cut.lines * rank)))
     if 3 * count <= lines.count:
         return Lines(lines.array.sampled(lines.axes, count, cut.seed), lines.axes, lines.reserved)
-    return lines if lines.width > max(SHORT_SIDE, 8 * (rank + SPARE)) else None
+    return lines if lines.width > max(SHORT_SIDE, 4 * (rank + SPARE)) else None
 
 
 def _estimate(lines: Lines, rank: int, total: float, cut: Cut) -> tuple[Array, Array] | None:
