@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtn.arrays import CACHE_LINE
-from dtn.layouts.copies import LARGE
+from dtn.layouts.numbering import LARGE
 from dtn.networks.network import Network
 from dtn.tensors.blocks import process_grid
 
 BYTE = 1.3  # to pack a byte, send it at 1 GB/s, and unpack it
 EXACT_SOLVE, SAMPLED_SOLVE = 3e5, 2e6  # the calls of one solve, and the small algebra that all repeat
 SAMPLE = 60  # to receive a sample, sort it and look for its fiber
+BATCHES = 2e6  # bytes of the arrays that a pass makes for a piece of the entries
 
 
 def _lines(rank: int, itemsize: int) -> int:
@@ -76,10 +77,11 @@ def fit_memory(
         return int((8 * nnz + row * (sum(sizes) + max(sizes))) / processes)
     coded = counts and nnz >= LARGE
     ids = sum(2 if size <= 1 << 16 and nnz >= 16 * LARGE else 4 for size in sizes) / order
-    entry = 4 * order + 8 + order * (ids * (order - 1) + (2 if coded else 8))  # as read, and in the copies
-    if processes == 1:  # its first copy shares arrays with the entries as read
-        return int(nnz * (entry - (4 if coded else 12)) + (row + 16) * sum(sizes))
+    as_read, entry = 4 * order + 8, ids * order + (2 if coded else 8)
+    if processes == 1:  # the columns are recoded one at a time, and then serve as the sorted copy
+        at_finish = (8 * rank + row / 2 + 64) * sum(sizes)  # the model, a float32 copy, and the slices' sums
+        return int(BATCHES + max(nnz * (as_read + 4), nnz * entry + at_finish))
     grid = zip(sizes, process_grid(sizes, processes), strict=True)
     touched = [_rows_touched(size, nnz, processes // parts) / parts for size, parts in grid]
     rows = (row + 24) * sum(touched) + 2 * 8 * rank * max(touched)  # with the buffers of one exchange
-    return int(nnz * entry / processes + max(4 * nnz / processes, rows))
+    return int(BATCHES + 2 * nnz * entry / processes + max(as_read * nnz / 2 / processes, rows))

@@ -9,6 +9,7 @@ from dtn.fitting import loop, record, structure, watchers
 from dtn.fitting.checkpoints.file import Checkpoint, as_resumed
 from dtn.fitting.meter import Meter
 from dtn.fitting.normalizing import Normalization
+from dtn.fitting.opening import opening
 from dtn.fitting.options import Options
 from dtn.fitting.parts import State, parts_for
 from dtn.fitting.plan import Plan, planned
@@ -16,12 +17,11 @@ from dtn.fitting.record import Outcome
 from dtn.fitting.room import require_room_for_samples
 from dtn.fitting.schedules.exact import Finished
 from dtn.fitting.scoring import score
-from dtn.fitting.slice_sums import explained_shares
+from dtn.fitting.slice_sums import explained
 from dtn.fitting.spectral.compressed import compressed
 from dtn.fitting.spectral.svd import projection_fit
 from dtn.fitting.stage import Progress
 from dtn.fitting.starts import direct
-from dtn.fitting.starts.fresh import fresh_start, start_name
 from dtn.fitting.starts.given import continued_start, in_data_order
 from dtn.layouts import Source, Tensor
 from dtn.networks.factorization import Factorization
@@ -87,7 +87,8 @@ def _run_start(
         if options.dtype == "float32" and not source.readable:  # only now is there an estimate of its norm
             _require_single_range(parts.objective.norm)
         schedule = Finished() if direct.is_final(options) else parts.objective.schedule(blank.network)
-        source.arrange()
+        by_rows = not parts.objective.by_entry and not schedule.is_sampling
+        source.arrange(only_exact_cp=by_rows and blank.network.is_khatri_rao)
     with meter.phase("start"):
         state = checkpoint.restored(blank, schedule)
         if state is not None:
@@ -97,11 +98,7 @@ def _run_start(
             adds_rows = bool(options.max_sweeps) and not isinstance(schedule, Finished)
             state = State(continued_start(given, parts.objective, adds_rows), schedule)
         else:
-            sampled = schedule.always_samples and options.parts.samples_factors
-            state = State(
-                fresh_start(parts.objective, blank, start_name(parts.objective, number), seed, sampled),
-                schedule,
-            )
+            state = State(opening(parts, blank, schedule, number), schedule)
     with watchers.watching(plan, checkpoint.watch, deadline) as watching:
         try:
             stop = loop.run(parts, state, options, watching)
@@ -112,7 +109,8 @@ def _run_start(
         with meter.phase("evaluate"):
             model, progress = state.model, Progress(projection_fit(source, state.model), fit_is_exact=True)
     else:
-        model, progress = loop.result(parts, state, loop.is_hurried(stop, options))
+        estimate_will_do = loop.is_hurried(stop, options) or state.schedule.may_end_narrow
+        model, progress = loop.result(parts, state, estimate_will_do)
     return Outcome(model, progress, stop, state.schedule, state.history)
 
 
@@ -142,8 +140,11 @@ def _fit(x: Tensor, options: Options, start: Factorization | None) -> Factorizat
         model = plan.presented(best.model, best.schedule)
         if normalization:  # the sweeps measured the normalized tensor
             of_starts["fit"] = score(model, options.objective.entries(x))
-        if norm is not None:  # the data can be read once more, and there is time for it
-            model.explained = explained_shares(model, x, norm, exact_sweeps)
+        # With a norm, the data can be read once more, and there is time for it.
+        if norm is not None and (found := explained(model, x, norm, exact_sweeps)):
+            model.explained = found.shares
+            if best.schedule.may_end_narrow and not of_starts["fit_is_exact"]:
+                of_starts.update(fit=found.fit, fit_is_exact=True)
     model.run = record.run_record(plan, model, entries, meter, of_starts)
     return model
 

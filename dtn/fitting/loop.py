@@ -124,8 +124,8 @@ def _solve_all(parts: Parts, state: State, stage: Stage) -> Problem:
     return problem
 
 
-def result(parts: Parts, state: State, hurried: bool) -> tuple[Factorization, Progress]:
-    """The model that a run ends with, and how good it is. If `hurried`, an estimate of the fit will do."""
+def result(parts: Parts, state: State, estimate_will_do: bool) -> tuple[Factorization, Progress]:
+    """The model that a run ends with, and how good it is."""
     readable = parts.objective.source.readable
 
     def measured(model: Factorization) -> tuple[Factorization, Progress]:
@@ -136,7 +136,7 @@ def result(parts: Parts, state: State, hurried: bool) -> tuple[Factorization, Pr
     if state.best is not None and state.best_fit is None:
         return measured(state.best)
     last = state.history[-1] if state.history else Record(fit=None)
-    if last.fit is not None and (last.fit_is_exact or hurried or not readable):
+    if last.fit is not None and (last.fit_is_exact or estimate_will_do or not readable):
         model, progress = state.model, Progress(last.fit, last.fit_is_exact, last.get("deviance"))
     else:
         model, progress = measured(state.model)

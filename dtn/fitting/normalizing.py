@@ -12,7 +12,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.errors import InputError
 from dtn.fitting.slice_sums import data_totals
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.numbering import numbered_column, touched_by
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.parallel import memory
@@ -41,8 +41,8 @@ class Normalization:
 
     def applied(self, x: SparseTensor | DenseTensor) -> SparseTensor | DenseTensor:
         if isinstance(x, SparseTensor):
-            touched = distinct(x.columns[self.mode])
-            sizes = self._at(touched, x.group)[Numbering(touched).ids(x.columns[self.mode], np.uint32)]
+            column = numbered_column(x, self.mode)
+            sizes = self._at(touched_by(column), x.group)[column.codes]
             return SparseTensor.from_sorted(x.columns, x.values / sizes, x.axes, x.group)
         with x.group.agreed():
             memory.require(x.group, 16 * math.prod(x.block.shape), "a normalized copy of the tensor")

@@ -18,8 +18,8 @@ from dtn.kernels import blocked, draws, sizes
 from dtn.kernels.moves import move_rows
 from dtn.kernels.residuals import line_squares
 from dtn.layouts import placement, tiles
-from dtn.layouts.copies import sorted_copies
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.copies import first_copy
+from dtn.layouts.numbering import Numbering, distinct, encoded, numbered, touched_by
 from dtn.parallel.launch import local
 from dtn.tensors.sparse import SparseTensor
 
@@ -68,20 +68,23 @@ def rehearse_tiles() -> None:
 def rehearse_sharing(order: int) -> None:
     """Compile what only several processes need: placing nonzeros, and finding and sending rows."""
     group, x = local(), _tensor((LONG,) * order, few_values=False)
-    touched = list(map(distinct, x.columns))
-    cells = placement.in_clusters(group, x.columns, touched)
-    placement.most_touched(group, x.columns, cells)
-    placement.delivered(group, cells, [*x.columns, x.values])
+    for most in (1, 1 << 16):  # with ids and values in full, and in 16 bits
+        with sizes.pretending(HUGE, most_in_16_bits=most):
+            columns, values = (
+                [numbered(column, x.nnz) for column in x.columns],
+                encoded(x.coded_values, x.nnz),
+            )
+            cells, touched = placement.in_clusters(group, columns), list(map(touched_by, columns))
+            placement.in_ranges(group, columns[0], x.nnz)
+            placement.most_touched(group, columns, cells)
+            placement.delivered(group, cells, [*columns, values])
+            first_copy(columns, values, [np.roll(positions, 1) for positions in touched], in_order=True)
     distinct(touched[0])
     for numbering in (Numbering(touched[0]), Numbering(touched[0][::-1].copy())):
         for kind in ("uint32", "int64"):
             numbering.find(x.columns[0].astype(kind))
         for kind in ("uint16", "uint32"):
             numbering.ids(x.columns[0], kind)
-    owned_first = [Numbering(np.roll(positions, 1)) for positions in touched]
-    for most in (1, 1 << 16):  # with ids and values in full, and in 16 bits
-        with sizes.pretending(HUGE, most_in_16_bits=most):
-            next(sorted_copies(list(x.columns), x.values, owned_first, x.nnz))
     for source, target in product((np.float32, np.float64), repeat=2):
         move_rows(np.zeros((2, 2), source), None, np.zeros((2, 2), target), None)
     ids, counts = np.zeros(0, np.uint32), np.zeros(0, np.int64)

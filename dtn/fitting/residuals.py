@@ -14,7 +14,7 @@ import numpy as np
 from dtn.arrays import Array, padded_copy
 from dtn.kernels.residuals import add_squares, add_values, line_squares
 from dtn.kernels.sizes import at_least
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.numbering import numbered_column, touched_by
 from dtn.layouts.products import panels
 from dtn.layouts.tiles import narrow_product
 from dtn.networks.contraction import contract
@@ -52,12 +52,14 @@ class SparseResiduals(Residuals):
         self.x = x
         self.touched, self.ids = [], []  # ids[mode] has each entry's place in touched[mode]
         network = model.network
-        for mode, (column, size) in enumerate(zip(x.columns, x.shape, strict=True)):
-            core = network.core_of(mode)
-            is_whole = network.modes(core)[0] != mode  # only a core's first mode is split by rows
-            has_few_gaps = x.group.size == 1 and size <= 2 * len(model.cores[core].values)
-            self.touched.append(np.arange(size) if is_whole or has_few_gaps else distinct(column))
-            self.ids.append(Numbering(self.touched[-1]).ids(column, np.uint32))
+        for mode, size in enumerate(x.shape):
+            if network.modes(network.core_of(mode))[0] == mode:
+                column = numbered_column(x, mode)
+                self.touched.append(touched_by(column))
+                self.ids.append(column.codes)
+            else:  # only a core's first mode is split by rows
+                self.touched.append(np.arange(size))
+                self.ids.append(x.coded_columns[mode][:].astype(np.uint32))
         cores = [
             _rows_at(core, self.touched[network.modes(number)[0]], model, dtype)
             if network.modes(number)
@@ -78,7 +80,7 @@ class SparseResiduals(Residuals):
         fitted = np.zeros(span.stop - span.start)
 
         def fill(share: slice) -> None:
-            ids = tuple(ids[span][share] for ids in self.ids)
+            ids = tuple(ids[span][share].astype(np.uint32, copy=False) for ids in self.ids)
             for panel in panels(self.weights):
                 add_values(ids, self.factors, self.weights, fitted[share], *panel)
 
@@ -86,18 +88,23 @@ class SparseResiduals(Residuals):
         return fitted
 
     def _spans(self) -> list[slice]:
-        return threads.spans(len(self.x.values), ENTRIES_AT_ONCE * threads.count())
+        return threads.spans(len(self.x.coded_values), ENTRIES_AT_ONCE * threads.count())
 
     def __iter__(self) -> Iterator[Piece]:
         for span in self._spans():
-            yield [column[span] for column in self.x.columns], self.x.values[span], self._fitted(span)
+            yield (
+                [column[span] for column in self.x.coded_columns],
+                self.x.coded_values[span],
+                self._fitted(span),
+            )
 
     def squares(self, modes: list[int]) -> list[Array]:
         sums = {mode: np.zeros((len(self.touched[mode]), 3)) for mode in modes}
 
         def add(span: slice) -> None:
-            data, fitted = self.x.values[span], np.asarray(self._fitted(span), np.float64)
-            threads.each(lambda mode: add_squares(self.ids[mode][span], data, fitted, sums[mode]), modes)
+            data, fitted = self.x.coded_values[span], np.asarray(self._fitted(span), np.float64)
+            ids = tuple(self.ids[mode][span].astype(np.uint32, copy=False) for mode in modes)
+            add_squares(ids, data, fitted, tuple(sums.values()))
 
         for span in self._spans():
             add(span)

@@ -8,7 +8,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.fitting.residuals import residuals
 from dtn.kernels.sizes import at_least
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.numbering import numbered_column, touched_by
 from dtn.networks.core import Core
 from dtn.networks.factorization import Factorization
 from dtn.networks.slices import slice_squares
@@ -47,8 +47,8 @@ def data_totals(x: SparseTensor | DenseTensor, mode: int) -> tuple[Array, Array]
     """This process's positions in a mode, and the count, sum and squared norm of each slice's entries."""
     totals: Array
     if isinstance(x, SparseTensor):
-        positions = distinct(x.columns[mode])
-        ids = Numbering(positions).ids(x.columns[mode], np.uint32)
+        column = numbered_column(x, mode)
+        positions, ids = touched_by(column), column.codes
         totals = np.stack([np.bincount(ids, x.values**power, len(positions)) for power in range(3)], axis=1)
     else:
         positions = x.offset[mode] + np.arange(x.block.shape[mode])
@@ -72,9 +72,10 @@ def slice_sums(
     stored, group = residuals(model, x, dtype), x.group
     with group.agreed():
         local_sums = stored.squares(modes)
-    found = []
+    touched, found = stored.touched, []
+    del stored  # it holds a copy of the model
     for mode, sums in zip(modes, local_sums, strict=True):
-        parts = [(stored.touched[mode], sums)]
+        parts = [(touched[mode], sums)]
         if isinstance(x, DenseTensor):
             positions, squares = slice_squares(model, mode)
             parts.append((positions, np.outer(squares, [0, 1, 0])))
@@ -90,10 +91,15 @@ def slice_sums(
     return found
 
 
-def explained_shares(model: Factorization, x: Any, norm: float, exact_sweeps: int) -> list[Core] | None:
-    """For each mode, 1 - ‖slice - model‖² / ‖slice‖² of the slices of x that are not zero.
+class Explained(NamedTuple):
+    """For each mode, 1 - ‖slice - model‖² / ‖slice‖² of the slices that are not zero; and the whole fit."""
 
-    It is None if that has no meaning for the model, if the square of x's `norm` is out of range, or if
+    shares: list[Core]
+    fit: float
+
+
+def explained(model: Factorization, x: Any, norm: float, exact_sweeps: int) -> Explained | None:
+    """None if that has no meaning for the model, if the square of x's `norm` is out of range, or if
     the pass would be a large part of a fit that made so many `exact_sweeps`.
     """
     if not isinstance(x, SparseTensor | DenseTensor) or model.objective.target or not 1e-140 < norm < 1e140:
@@ -106,4 +112,4 @@ def explained_shares(model: Factorization, x: Any, norm: float, exact_sweeps: in
     for sums in slice_sums(model, x, list(range(len(x.shape))), dtype):
         kept = sums.data > 0
         shares.append(Core(1 - sums.residual[kept] / sums.data[kept], sums.positions[kept]))
-    return shares
+    return Explained(shares, 1 - math.sqrt(x.group.sum(float(sums.residual.sum()))) / norm)

@@ -10,6 +10,7 @@ from numba.extending import register_jitable
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
+from dtn.kernels.registers import value_at
 from dtn.parallel.routing import mix
 
 _mix = register_jitable(inline="always")(mix)
@@ -26,6 +27,16 @@ def tally(keys: Array, counts: Array) -> None:
 def flag(keys: Array, seen: Array) -> None:
     for n in range(len(keys)):
         seen[keys[n]] = True
+
+
+@kernel
+def sift(keys: Array, is_kept: Array, entries: Array) -> int:
+    """Move the entries whose key is kept to the front, in their order. Returns how many."""
+    count = np.uint64(0)
+    for entry in entries:
+        entries[count] = entry
+        count += np.uint64(is_kept[keys[entry]])
+    return int(count)
 
 
 @kernel
@@ -84,6 +95,16 @@ def encode(bits: Array, slots: Array, table: Array, codes: Array) -> int:
             used += 1
         codes[n] = slots[slot]
     return used
+
+
+@kernel
+def sum_squares(values: Array, table: Array, length: int, out: Array) -> None:
+    """out[k] = the sum of the squares in block k of so many values, which may be codes."""
+    for k in range(len(out)):
+        total = 0.0
+        for n in range(np.uint64(k * length), np.uint64(min(len(values), (k + 1) * length))):
+            total += value_at(values, table, n) ** 2
+        out[k] = total
 
 
 @register_jitable(inline="always")

@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
-from dtn.kernels.registers import REGISTER_LINES, fma, load, prefetch, product, store, value_at, zeros
+from dtn.kernels.registers import REGISTER_LINES, fma, load, prefetch, product, store, times, value_at, zeros
 
 ONE = np.uint64(1)
 # Bytes of a factor's rows between their prefetch and their use. CPUs with more registers cache more, too.
@@ -69,16 +69,55 @@ def by_fiber(
 
 
 @kernel
+def flat_to_inner(
+    starts: Array, roots: Array, ids: Any, factors: Any, values: Any, targets: Array, out: Array,
+    column: int, lanes: Any,
+) -> None:  # fmt: skip
+    """out[targets[n]] += nonzero n's value times its root's row and its rows of `factors`.
+
+    `values` is (values, table). Root i has the nonzeros from starts[i] to starts[i + 1].
+    """
+    (codes, table), last, lead = values, np.uint64(len(targets) - 1), distance(out, lanes)
+    for i in range(len(starts) - 1):
+        root = load(roots, i, column, lanes)
+        for n in range(starts[i], starts[i + 1]):
+            prefetch((out, *factors), (targets, *ids), min(n + lead, last), column, lanes)
+            row, target = times(root, factors, ids, n, column), targets[n]
+            store(out, target, column, fma(value_at(codes, table, n), row, load(out, target, column, lanes)))
+
+
+@kernel
 def to_middle(
-    ranges: Any, ids: Array, bounds: Array, leaves: Any, roots: Array, out: Array, column: int, lanes: Any
-) -> None:
-    """At order 3: out[ids[f]] += roots[i] * fiber f's sum, for each root i and its range of fibers."""
-    (lows, highs), last = ranges, np.uint64(len(bounds) - 2)
-    for i in range(len(lows)):
-        for f in range(np.uint64(lows[i]), np.uint64(highs[i])):
-            prefetch((out,), (ids,), min(f + FIBERS_AHEAD, last), column, lanes)
-            total, row = _fiber_sum(bounds, f, leaves, column, lanes), ids[f]
-            store(out, row, column, fma(total, load(roots, i, column, lanes), load(out, row, column, lanes)))
+    starts: Array, roots: Array, ids: Any, factors: Any, bounds: Array, leaves: Any, targets: Array,
+    out: Array, column: int, lanes: Any,
+) -> None:  # fmt: skip
+    """The same as `flat_to_inner` for a middle mode, but `starts`, `ids` and `targets` count fibers."""
+    last = np.uint64(len(bounds) - 2)
+    for i in range(len(starts) - 1):
+        root = load(roots, i, column, lanes)
+        for f in range(starts[i], starts[i + 1]):
+            prefetch((out, *factors), (targets, *ids), min(f + FIBERS_AHEAD, last), column, lanes)
+            total, row = _fiber_sum(bounds, f, leaves, column, lanes), times(root, factors, ids, f, column)
+            store(out, targets[f], column, fma(total, row, load(out, targets[f], column, lanes)))
+
+
+@kernel
+def to_leaves(
+    starts: Array, roots: Array, ids: Any, factors: Any, bounds: Array, values: Any, targets: Array,
+    out: Array, column: int, lanes: Any,
+) -> None:  # fmt: skip
+    """The same as `flat_to_inner` for the last mode, but `starts` and `ids` count fibers."""
+    (codes, table), lead = values, distance(out, lanes)
+    last, last_fiber = np.uint64(len(targets) - 1), np.uint64(len(bounds) - 2)
+    for i in range(len(starts) - 1):
+        root = load(roots, i, column, lanes)
+        for f in range(starts[i], starts[i + 1]):
+            prefetch(factors, ids, min(f + FIBERS_AHEAD, last_fiber), column, lanes)
+            row = times(root, factors, ids, f, column)
+            for n in range(bounds[f], bounds[f + ONE]):
+                prefetch((out,), (targets,), min(n + lead, last), column, lanes)
+                total = load(out, targets[n], column, lanes)
+                store(out, targets[n], column, fma(value_at(codes, table, n), row, total))
 
 
 @kernel

@@ -3,15 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
-from numba.extending import register_jitable
 
 from dtn.arrays import Array
 from dtn.kernels.jit import kernel
-from dtn.parallel.routing import mix
 
-_mix = register_jitable(inline="always")(mix)
-trailing_zeros: Any = numbers.trailing_zeros  # Numba's annotation keeps the typing context as a parameter
 GOLDEN = 0.6180339887498949  # its multiples fill [0, 1) evenly
 
 
@@ -31,15 +26,12 @@ def deal(keys: Array, lows: Array, widths: Array) -> None:
 
 
 @kernel
-def note_rows(positions: Array, cells: Array, seed: Any, registers: Array) -> None:
-    """Add each position to the HyperLogLog counter `registers[cell]`."""
-    count = np.uint64(registers.shape[1])
-    for n in range(len(positions)):
-        hashed = _mix(np.uint64(positions[n]), seed)
-        register = (hashed >> np.uint64(32)) * count >> np.uint64(32)
-        rarity = np.uint8(trailing_zeros(hashed | np.uint64(1 << 32)) + np.uint64(1))
-        if rarity > registers[cells[n], register]:
-            registers[cells[n], register] = rarity
+def note_rows(ids: Array, cells: Array, slots: Array, rarities: Array, registers: Array) -> None:
+    """Add each id, which has a register and a rarity, to the HyperLogLog counter `registers[cell]`."""
+    for n in range(len(ids)):
+        slot, rarity = np.uint32(slots[ids[n]]), rarities[ids[n]]
+        if rarity > registers[cells[n], slot]:
+            registers[cells[n], slot] = rarity
 
 
 @kernel

@@ -86,6 +86,10 @@ class _Emitter:
     def loaded(self, addresses: list[Any], row: Row) -> list[Any]:
         return [self.builder.load(address, align=row.item_bytes) for address in addresses]
 
+    def multiplied(self, rows: list[list[Any]]) -> Any:
+        lines = [reduce(self.builder.fmul, line) for line in zip(*rows, strict=True)]
+        return cgutils.pack_array(self.builder, lines)
+
 
 @intrinsic
 def zeros(_: Any, like: Any, lanes: Any) -> Any:
@@ -140,12 +144,21 @@ def product(_: Any, matrices: Any, ids: Any, at: Any, column: Any, lanes: Any) -
 
     def emit(*call: Any) -> Any:
         code = _Emitter(*call)
-        rows = [code.loaded(addresses, row) for addresses in code.gathered(row)]
-        return cgutils.pack_array(
-            code.builder, [reduce(code.builder.fmul, line) for line in zip(*rows, strict=True)]
-        )
+        return code.multiplied([code.loaded(addresses, row) for addresses in code.gathered(row)])
 
     return row(matrices, ids, at, column, lanes), emit
+
+
+@intrinsic
+def times(_: Any, row: Any, matrices: Any, ids: Any, at: Any, column: Any) -> Any:
+    """A row times the rows `matrices[k][ids[k][at]]`, of which there may be none."""
+
+    def emit(*call: Any) -> Any:
+        code = _Emitter(*call)
+        first = code.lines(code.arguments.pop(0), row)
+        return code.multiplied([first, *(code.loaded(addresses, row) for addresses in code.gathered(row))])
+
+    return row(row, matrices, ids, at, column), emit
 
 
 @intrinsic

@@ -25,12 +25,15 @@ def add_values(ids: Any, factors: Any, weights: Array, out: Array, column: int, 
 
 
 @kernel
-def add_squares(ids: Array, data: Array, fitted: Array, sums: Array) -> None:
-    """sums[ids[n]] += the squares of data[n], of fitted[n], and of their difference."""
-    for n in range(len(ids)):
-        sums[ids[n], 0] += data[n] * data[n]
-        sums[ids[n], 1] += fitted[n] * fitted[n]
-        sums[ids[n], 2] += (data[n] - fitted[n]) ** 2
+def add_squares(ids: Any, data: Array, fitted: Array, sums: Any) -> None:
+    """For each k, sums[k][ids[k][n]] += the squares of data[n], of fitted[n], and of their difference."""
+    for n in range(len(data)):
+        of_data, of_model, of_residual = data[n] * data[n], fitted[n] * fitted[n], (data[n] - fitted[n]) ** 2
+        for k in range(len(ids)):  # in one loop, so that one mode's additions need not wait for each other
+            totals, row = sums[k], ids[k][n]
+            totals[row, 0] += of_data
+            totals[row, 1] += of_model
+            totals[row, 2] += of_residual
 
 
 @kernel

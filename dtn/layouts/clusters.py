@@ -10,22 +10,24 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.kernels.placing import lightest_rows
-from dtn.layouts.numbering import Numbering, tallied
+from dtn.layouts.numbering import tallied
 from dtn.parallel.directory import Meeting
 from dtn.parallel.group import Group
 from dtn.parallel.routing import Route, scattered_owners, scramble
+from dtn.tensors.coded import Coded
 
 HEAVY = 90  # nonzeros of a row that no other follows; with a few hundred, text becomes one cluster
 JUMPS = 5  # each doubles the distance that a row has climbed towards its tree's root
 NAME_BITS = 40  # a row's weight is above them and its hash within them, so that no two rows weigh the same
 
 
-def clusters(group: Group, columns: Sequence[Array], touched: Sequence[Array]) -> tuple[Array, Array]:
+def clusters(group: Group, columns: Sequence[Coded]) -> tuple[Array, Array]:
     """(each nonzero's lightest row, each row's cluster). Every process makes this call.
 
-    Rows are numbered through `touched`, mode after mode.
+    Rows are numbered through the columns' tables, mode after mode.
     """
-    ids = [Numbering(rows).ids(column, np.uint32) for rows, column in zip(touched, columns, strict=True)]
+    ids = [column.codes.astype(np.uint32, copy=False) for column in columns]
+    touched = [column.table for column in columns]
     hashes = np.concatenate([scramble(rows, mode) for mode, rows in enumerate(touched)])
     meeting = Meeting(group, (hashes >> np.uint64(64 - NAME_BITS)).view(np.int64))
     counts = np.concatenate([tallied(column, len(rows)) for column, rows in zip(ids, touched, strict=True)])

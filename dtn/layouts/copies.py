@@ -1,11 +1,11 @@
-"""A process's nonzeros, sorted once for each mode.
+"""A process's nonzeros, sorted by their modes.
 
-The copy rooted at mode n is sorted by modes n, n + 1, ... in cyclic order. It serves mode n's exact
-solve, and finds fibers along mode n - 1 by binary search. One stable counting sort by the last mode
-turns a copy into the one before it.
+The copy rooted at mode n is sorted by modes n, n + 1, ... in cyclic order. It sums by mode n's rows, and
+finds fibers along mode n - 1 by binary search. The copy rooted at mode 0 has the tensor's own order, and
+one stable counting sort by the last mode turns a copy into the one before it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -16,14 +16,13 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.kernels import columns as kernels
 from dtn.kernels.fibers import skip_below
-from dtn.kernels.sizes import at_least, fits_16_bits
-from dtn.layouts.numbering import Numbering, tallied
+from dtn.kernels.sizes import at_least
+from dtn.layouts.numbering import LARGE, Numbering, tallied
 from dtn.parallel import threads
 from dtn.tensors import ordering
+from dtn.tensors.coded import Coded
 from dtn.tensors.entries import position_type
 
-# From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
-LARGE = 1 << 21
 LONG_FIBER = 4  # nonzeros, on average, that repay a branch for each fiber
 
 
@@ -36,16 +35,6 @@ def scattered(keys: Array, starts: Array, column: Array) -> Array:
     out = np.empty_like(column)
     kernels.scatter(keys, starts[:-1].copy(), column, out)
     return out
-
-
-def encoded(values: Array, nnz: int) -> tuple[Array, Array]:
-    """Counts and ratings have few distinct values: (16-bit codes, table), or else (values, no table)."""
-    if at_least(nnz, LARGE) and len(values):
-        table, codes = np.empty(1 << 16, np.uint64), np.empty(len(values), np.uint16)
-        used = kernels.encode(values.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
-        if used >= 0 and fits_16_bits(used):
-            return codes, table[:used].view(np.float64)
-    return values, np.zeros(0)
 
 
 class Fibers(NamedTuple):
@@ -72,13 +61,20 @@ class Copy:
     ids: tuple[Array, ...]
     values: Array
     table: Array
+    root_type: np.dtype  # of the root's ids, where another copy lists them
 
     @property
     def touched(self) -> list[Array]:
         return [numbering.positions for numbering in self.numberings]
 
     def decoded(self, at: slice | Array) -> Array:
-        return self.table[self.values[at]] if len(self.table) else self.values[at]
+        return Coded(self.values, self.table)[at]
+
+    def preceding(self) -> "Copy":
+        """The copy rooted at this one's last mode."""
+        lengths = np.diff(self.starts).astype(np.int64)
+        ids = [np.repeat(np.arange(len(lengths), dtype=self.root_type), lengths), *self.ids]
+        return _sorted_by_last(self.modes, self.numberings, ids, Coded(self.values, self.table))
 
     @cached_property
     def long_fibers(self) -> Fibers | None:
@@ -159,42 +155,44 @@ def _sort_by_ids(arrays: list[Array], numberings: Sequence[Numbering]) -> None:
                 arrays[number] = moved
 
 
-def sorted_copies(
-    columns: list[Array], values: Array, numberings: Sequence[Numbering], nnz: int
-) -> Iterator[Copy]:
-    """The copies rooted at mode 0, then N - 1, N - 2, ... 1. It empties `columns`, to save memory.
+def _sorted_by_last(
+    modes: list[int], numberings: Sequence[Numbering], ids: list[Array], values: Coded
+) -> Copy:
+    """`ids` has a column for each of `modes`."""
+    starts = run_starts(ids[-1], len(numberings[modes[-1]].positions))
+    *moved, codes = threads.each(lambda array: scattered(ids[-1], starts, array), [*ids[:-1], values.codes])
+    return Copy(
+        [modes[-1], *modes[:-1]], numberings, starts, tuple(moved), codes, values.table, ids[-1].dtype
+    )
 
-    Each numbering's positions ascend, or start again once.
+
+def first_copy(columns: list[Coded], values: Coded, touched: Sequence[Array], in_order: bool) -> Copy:
+    """The copy rooted at mode 0. It shares the arrays that need no change, and empties `columns`.
+
+    `touched` lists each column's positions in the order of their ids: ascending, or starting again once.
     """
-    order, sizes = len(columns), [len(numbering.positions) for numbering in numberings]
-    values, table = encoded(values, nnz)
-    kinds = [np.uint16 if fits_16_bits(size) and at_least(nnz, 16 * LARGE) else np.uint32 for size in sizes]
-    ids = threads.each(lambda mode: numberings[mode].ids(columns[mode], kinds[mode]), range(order))
-    in_order = ordering.ascends(columns)
+    modes, numberings = list(range(len(columns))), list(map(Numbering, touched))
+    ids = threads.each(lambda mode: _renumbered(columns[mode], numberings[mode]), modes)
     columns.clear()
     if in_order:
-        ids.append(values)
+        ids.append(values.codes)
         _sort_by_ids(ids, numberings)
-        values = ids.pop()
+        starts = _starts_of_sorted(ids[0], len(touched[0]))
+        return Copy(modes, numberings, starts, tuple(ids[1:-1]), ids[-1], values.table, ids[0].dtype)
+    copy = _sorted_by_last(modes, numberings, ids, values)
+    del ids
+    while copy.modes[0]:
+        copy = copy.preceding()
+    return copy
 
-    def sort_by(root: int) -> Array:
-        nonlocal values
-        starts, others = run_starts(ids[root], sizes[root]), [m for m in range(order) if m != root]
-        values, *moved = threads.each(
-            lambda a: scattered(ids[root], starts, a), [values, *(ids[m] for m in others)]
-        )
-        for mode, column in zip(others, moved, strict=True):
-            ids[mode] = column
-        return starts
 
-    # Unsorted input needs N - 1 sorts before the first copy is right.
-    roots = [*([] if in_order else range(order - 1, 0, -1)), 0, *range(order - 1, 0, -1)]
-    for step, root in enumerate(roots):
-        starts = run_starts(ids[0], sizes[0]) if in_order and not step else sort_by(root)
-        if step >= len(roots) - order:
-            modes = [(root + k) % order for k in range(order)]
-            yield Copy(modes, numberings, starts, tuple(ids[mode] for mode in modes[1:]), values, table)
-        if (step or not in_order) and step < len(roots) - 1:
-            kind = ids[root].dtype
-            ids[root] = np.zeros(0, kind)  # freed before its replacement is made
-            ids[root] = np.repeat(np.arange(len(starts) - 1, dtype=kind), np.diff(starts).astype(np.int64))
+def _starts_of_sorted(keys: Array, count: int) -> Array:
+    return np.append(keys.searchsorted(np.arange(count, dtype=keys.dtype)), len(keys)).astype(np.uint64)
+
+
+def _renumbered(column: Coded, numbering: Numbering) -> Array:
+    if np.array_equal(column.table, numbering.positions):
+        return column.codes
+    ids = np.empty_like(column.codes)
+    kernels.recode(column.codes, numbering.ids(column.table, ids.dtype), ids)
+    return ids

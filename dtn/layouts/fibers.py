@@ -20,7 +20,7 @@ from dtn.parallel.routing import Route, fingerprints, part_of, scramble
 class FiberSource(SparseSource):
     """For a fit that goes through `Fibers`, and so needs no sorted copy of the entries."""
 
-    def arrange(self) -> None:
+    def arrange(self, only_exact_cp: bool = False) -> None:
         pass
 
 

@@ -61,7 +61,7 @@ class KnownSource(SparseSource):
         part.positions = self.positions
         return part
 
-    def arrange(self) -> None:
+    def arrange(self, only_exact_cp: bool = False) -> None:
         for part in self.parts:
             part.arrange()
 

@@ -1,4 +1,4 @@
-"""From the positions that a process's nonzeros use in a mode, to consecutive ids."""
+"""From the positions and the values that a process's nonzeros have, to consecutive ids."""
 
 from functools import cached_property
 from typing import Any
@@ -7,6 +7,12 @@ import numpy as np
 
 from dtn.arrays import Array
 from dtn.kernels import columns as kernels
+from dtn.kernels.sizes import at_least, fits_16_bits
+from dtn.tensors.coded import Coded
+from dtn.tensors.sparse import SparseTensor
+
+# From this many nonzeros in the whole tensor, smaller types are worth compiling more kernels for.
+LARGE = 1 << 21
 
 
 def tallied(keys: Array, count: int) -> Array:
@@ -80,3 +86,37 @@ class Numbering:
         table[self.positions] = np.arange(len(self.positions))
         kernels.recode(column, table, ids)
         return ids
+
+
+def id_type(rows: int, nnz: int) -> type:
+    return np.uint16 if fits_16_bits(rows) and at_least(nnz, 16 * LARGE) else np.uint32
+
+
+def numbered(column: Array, nnz: int) -> Coded:
+    """The column as places among its ascending positions. `nnz` counts the whole tensor's entries."""
+    positions = distinct(column)
+    return Coded(
+        Numbering(positions).ids(column, id_type(len(positions), nnz)), positions.astype(column.dtype)
+    )
+
+
+def touched_by(column: Coded) -> Array:
+    """The ascending int64 positions of a numbered column."""
+    return column.table.astype(np.int64)
+
+
+def encoded(values: Coded, nnz: int) -> Coded:
+    """Counts and ratings have few distinct values, which get 16-bit codes."""
+    if at_least(nnz, LARGE) and len(values) and not len(values.table):
+        table, codes = np.empty(1 << 16, np.uint64), np.empty(len(values), np.uint16)
+        used = kernels.encode(values.codes.view(np.uint64), np.full(1 << 18, -1, np.int32), table, codes)
+        if used >= 0 and fits_16_bits(used):
+            return Coded(codes, table[:used].view(np.float64))
+    return values
+
+
+def numbered_column(x: SparseTensor, mode: int) -> Coded:
+    """The tensor keeps this in place of its own column, so that the nonzeros are not held twice."""
+    if not len(x.coded_columns[mode].table):
+        x.coded_columns[mode] = numbered(x.coded_columns[mode][:], x.nnz)
+    return x.coded_columns[mode]

@@ -12,9 +12,10 @@ from dtn.arrays import Array
 from dtn.kernels import placing
 from dtn.layouts.clusters import clusters
 from dtn.layouts.copies import run_starts, scattered
-from dtn.layouts.numbering import Numbering, tallied
+from dtn.layouts.numbering import tallied
 from dtn.parallel.group import Group
 from dtn.parallel.routing import part_of, scramble
+from dtn.tensors.coded import Coded
 from dtn.tensors.dense import process_grid
 
 UNEVEN = 1.03  # a process may hold so many times its share before the others take some
@@ -53,28 +54,28 @@ def as_held(group: Group, count: int) -> Array:
     return np.repeat(np.arange(group.size, dtype=np.uint32), np.diff(bounds.clip(0, count)))
 
 
-def on_grid(group: Group, columns: Sequence[Array], touched: Sequence[Array], sizes: Sequence[int]) -> Array:
+def on_grid(group: Group, columns: Sequence[Coded], sizes: Sequence[int]) -> Array:
     """Cells of a process grid over scrambled positions. Each cut is made anew within each cell so far."""
     cells, count = np.zeros(len(columns[0]), np.uint32), 1
-    for column, rows, parts in zip(columns, touched, process_grid(sizes, group.size), strict=True):
+    for column, parts in zip(columns, process_grid(sizes, group.size), strict=True):
         if parts > 1:
-            buckets = part_of(scramble(rows), _bucket_count(group) // count)
-            _divide(group, cells, count, parts, Numbering(rows).ids(column, np.uint32), buckets)
+            buckets = part_of(scramble(column.table), _bucket_count(group) // count)
+            _divide(group, cells, count, parts, column.codes, buckets)
             count *= parts
     return cells
 
 
-def in_ranges(group: Group, column: Array, touched: Array, nnz: int) -> Array:
+def in_ranges(group: Group, column: Coded, nnz: int) -> Array:
     """Consecutive slices of one mode."""
     step = 1 + nnz // (_bucket_count(group) // 2)
     edges = np.sort(group.concatenate(column[step * group.process // group.size :: step]))
-    buckets = np.searchsorted(edges, touched).clip(max=_bucket_count(group) - 1)
-    return _in_order_of(group, Numbering(touched).ids(column, np.uint32), buckets)
+    buckets = np.searchsorted(edges, column.table).clip(max=_bucket_count(group) - 1)
+    return _in_order_of(group, column.codes, buckets)
 
 
-def in_clusters(group: Group, columns: Sequence[Array], touched: Sequence[Array]) -> Array:
+def in_clusters(group: Group, columns: Sequence[Coded]) -> Array:
     """Nonzeros that share light rows stay together."""
-    lightest, names = clusters(group, columns, touched)
+    lightest, names = clusters(group, columns)
     return _in_order_of(group, lightest, part_of(scramble(names, 1), _bucket_count(group)))
 
 
@@ -85,24 +86,28 @@ def _estimates(registers: Array) -> Array:
     return np.where((many < 2.5 * count) & (empty > 0), count * np.log(count / np.maximum(empty, 1)), many)
 
 
-def most_touched(group: Group, columns: Sequence[Array], cells: Array) -> float:
+def most_touched(group: Group, columns: Sequence[Coded], cells: Array) -> float:
     """An estimate of the most rows, in all modes, that a process would touch."""
     registers = np.zeros((group.size, max(128, (1 << 17) // group.size)), np.uint8)
     for mode, column in enumerate(columns):
-        placing.note_rows(column, cells, np.uint64(mode), registers)
+        hashes = scramble(column.table, mode)
+        ended = hashes | np.uint64(1 << 32)
+        rarities = np.bitwise_count(ended ^ (ended - np.uint64(1)))  # one more than the trailing zeros
+        slots = part_of(hashes, registers.shape[1])
+        placing.note_rows(column.codes, cells, slots, rarities, registers)
     return float(_estimates(group.max(registers)).max())
 
 
-def best(group: Group, columns: Sequence[Array], touched: Sequence[Array], sizes: Sequence[int]) -> Array:
-    """The process of each nonzero. `touched` lists the columns' positions, and `sizes` counts everyone's."""
-    nnz, grid = group.sum(len(columns[0])), on_grid(group, columns, touched, sizes)
+def best(group: Group, columns: Sequence[Coded], sizes: Sequence[int]) -> Array:
+    """The process of each nonzero. The columns are numbered, and `sizes` counts everyone's positions."""
+    nnz, grid = group.sum(len(columns[0])), on_grid(group, columns, sizes)
     if nnz < COUNTED * group.size:
         return grid
 
     def others() -> Iterator[Array]:
-        for column, rows in zip(columns, touched, strict=True):
-            yield in_ranges(group, column, rows, nnz)
-        yield in_clusters(group, columns, touched)
+        for column in columns:
+            yield in_ranges(group, column, nnz)
+        yield in_clusters(group, columns)
 
     chosen = as_held(group, len(grid))
     least, by_grid = (most_touched(group, columns, cells) for cells in (chosen, grid))
@@ -116,9 +121,9 @@ def best(group: Group, columns: Sequence[Array], touched: Sequence[Array], sizes
     return chosen
 
 
-def delivered(group: Group, destinations: Array, arrays: Sequence[Array]) -> list[Array]:
-    """The entries at their destinations, ordered by sender. It takes less room than a Route."""
+def delivered(group: Group, destinations: Array, arrays: Sequence[Coded]) -> list[Array]:
+    """The decoded entries at their destinations, ordered by sender. It takes less room than a Route."""
     starts = run_starts(destinations, group.size)
     sent = np.diff(starts).astype(np.int64)
     arriving = group.transpose(sent)
-    return [group.exchange(scattered(destinations, starts, array), sent, arriving) for array in arrays]
+    return [group.exchange(scattered(destinations, starts, array[:]), sent, arriving) for array in arrays]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -52,8 +52,9 @@ def _leaves(copy: Copy, factor: Array) -> tuple[Array, ...]:
 
 
 def khatri_rao(copy: Copy, mode: int, factors: Sequence[Array]) -> Array:
-    """The MTTKRP of the copy's first or middle mode, from the others' padded factors in the copy's order."""
-    return _of_root(copy, factors) if mode == copy.modes[0] else _of_middle(copy, *factors)
+    """The MTTKRP of a mode, from the others' padded factors in the copy's order."""
+    place = copy.modes.index(mode)
+    return _of_inner(copy, place - 1, factors[0], tuple(factors[1:])) if place else _of_root(copy, factors)
 
 
 def _of_root(copy: Copy, factors: Sequence[Array]) -> Array:
@@ -74,22 +75,35 @@ def _of_root(copy: Copy, factors: Sequence[Array]) -> Array:
     return by_root(copy, piece_size(copy), out, fill)
 
 
-def _of_middle(copy: Copy, roots: Array, leaves: Array) -> Array:
-    """The MTTKRP of the second of three modes, in a copy with long fibers. Each thread has its own rows."""
-    assert copy.long_fibers
-    starts, (ids,), bounds = copy.long_fibers
-    out = padded_zeros(len(copy.touched[copy.modes[1]]), roots.shape[1], roots.dtype)
-    sample = np.sort(copy.ids[0][:: 1 + len(copy.values) // 16381])
-    cuts = [0, *(int(sample[share.start]) for share in threads.shares(len(sample), 1)[1:]), len(out)]
+def _of_inner(copy: Copy, place: int, roots: Array, factors: tuple[Array, ...]) -> Array:
+    """The MTTKRP of the mode with the ids `copy.ids[place]`. Each thread adds to a matrix of its own."""
+    long, values = copy.long_fibers, (copy.values, copy.table)
+    arguments: tuple[Any, ...]
+    if not long:
+        kernel, starts = mttkrp.flat_to_inner, copy.starts
+        arguments = copy.ids[:place] + copy.ids[place + 1 :], factors, values, copy.ids[place]
+    elif place == len(long.ids):
+        kernel, starts = mttkrp.to_leaves, long.starts
+        arguments = long.ids, factors, long.bounds, values, copy.ids[place]
+    else:
+        kernel, starts, others = mttkrp.to_middle, long.starts, long.ids[:place] + long.ids[place + 1 :]
+        arguments = others, factors[:-1], long.bounds, _leaves(copy, factors[-1]), long.ids[place]
 
-    def work(rows: tuple[int, int]) -> None:
-        ranges = starts[:-1].astype(np.int64), starts[1:].astype(np.int64)
-        if len(cuts) > 2:
-            narrow(ids, np.full(len(roots), rows[0]), np.full(len(roots), rows[1] - 1), *ranges)
+    def summed(share: slice) -> Array:
+        out = padded_zeros(len(copy.touched[copy.modes[place + 1]]), roots.shape[1], roots.dtype)
+        ends = np.array([share.start, share.stop], np.uint64)
+        mine = starts.clip(*(long.bounds.searchsorted(ends).view(np.uint64) if long else ends))
         for panel in panels(out):
-            mttkrp.to_middle(ranges, ids, bounds, _leaves(copy, leaves), roots, out, *panel)
+            kernel(mine, roots, *arguments, out, *panel)
+        return out
 
-    threads.each(work, pairwise(cuts))
+    out, *rest = threads.each(summed, threads.shares(len(copy.values), PIECE))
+
+    def add(span: slice) -> None:
+        for other in rest:
+            out[span] += other[span]
+
+    threads.each(add, threads.shares(len(out), 1024))
     return out
 
 

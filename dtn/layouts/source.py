@@ -77,8 +77,8 @@ class Source(ABC):
         It changes `positions`, and a model must then be `adopted`.
         """
 
-    def arrange(self) -> None:  # noqa: B027
-        """Get ready for sweeps."""
+    def arrange(self, only_exact_cp: bool = False) -> None:  # noqa: B027
+        """Get ready for sweeps. Those of CP by exact least squares need less."""
 
     def adopted(self, model: Factorization) -> Factorization:
         """The model with each row on the process that owns it here. `Factorization.released` undoes it."""

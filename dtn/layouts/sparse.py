@@ -1,16 +1,17 @@
 """A sparse tensor arranged for a fit. One placement of the nonzeros serves exact and sampled sweeps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from dtn.arrays import Array
+from dtn.kernels.columns import sum_squares
 from dtn.layouts import any_network, placement, products
-from dtn.layouts.copies import Copy, sorted_copies
+from dtn.layouts.copies import Copy, first_copy
 from dtn.layouts.halo import Halo, SomeRows
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.numbering import distinct, encoded, numbered, numbered_column, touched_by
 from dtn.layouts.shared_sample import SharedSample
 from dtn.layouts.source import Probe, Source, cut_bonds, fit_from, kept_cores
 from dtn.networks.contraction import Operand
@@ -19,16 +20,19 @@ from dtn.networks.factorization import Factorization
 from dtn.parallel import threads
 from dtn.parallel.directory import Directory
 from dtn.parallel.routing import Route, scattered_owners
+from dtn.tensors.coded import Coded
+from dtn.tensors.ordering import ascends
 from dtn.tensors.sparse import SparseTensor
 
 PROBE_ENTRIES = 1 << 16
-PROBE_BLOCK = 16
+PROBE_BLOCK = 64
+ENTRIES_PER_ROW = 16  # of a sorted copy, that take the memory of one row of sums
 
 Rooted = tuple[Copy, list[Halo]]
 
 
 class SparseSource(Source):
-    """`copies[n]` is the copy rooted at mode n, and `halos[n]` the exchange plan of mode n.
+    """`copies[n]` is the copy rooted at mode n, if it was needed. `halos[n]` plans mode n's exchanges.
 
     Rows are owned by hash, as a model's are outside a fit, until `own_touched_rows` is called.
     """
@@ -37,19 +41,30 @@ class SparseSource(Source):
 
     def __init__(self, x: SparseTensor, groups: list[list[int]]) -> None:
         self.x, self.group, self.groups, self.entries_stored = x, x.group, groups, x.nnz
-        self.columns = [
-            np.ravel_multi_index([x.columns[m] for m in modes], [x.shape[m] for m in modes])
-            if len(modes) > 1
-            else x.columns[modes[0]]
-            for modes in groups
-        ]
-        self._read = threads.each(distinct, self.columns)  # the positions in this process's share of x
-        self.positions = [self._owned_by_hash(touched) for touched in self._read]
+        self._read = threads.each(self._numbered, groups)  # this process's share of x
+        self.positions = [self._owned_by_hash(touched_by(column)) for column in self._read]
         self.sizes = self.group.sum(np.array([len(positions) for positions in self.positions])).tolist()
         self.copies: dict[int, Copy] = {}
         self.halos: list[Halo] = []
         self._directories: list[Directory] = []
-        self._coming: Iterator[Copy] | None = None
+
+    def _numbered(self, modes: list[int]) -> Coded:
+        return (
+            numbered_column(self.x, modes[0])
+            if len(modes) == 1
+            else numbered(self._merged(modes), self.x.nnz)
+        )
+
+    def _merged(self, modes: list[int]) -> Array:
+        columns = [self.x.coded_columns[mode][:] for mode in modes]
+        return (
+            columns[0] if len(modes) == 1 else np.ravel_multi_index(columns, [self.x.shape[m] for m in modes])
+        )
+
+    @property
+    def columns(self) -> list[Array]:
+        """The positions of this process's share of x, in the merged modes."""
+        return list(map(self._merged, self.groups))
 
     def own_touched_rows(self) -> None:
         if self.group.size > 1:
@@ -60,25 +75,26 @@ class SparseSource(Source):
             return touched
         return distinct(Route(self.group, scattered_owners(touched, self.group.size)).send(touched))
 
-    def _place(self, own_touched: bool) -> Iterator[Copy]:
-        """Deal the nonzeros out and plan the halos. The copies are sorted as they are asked for."""
-        group, arrays, touched = self.group, [*self.columns, self.x.values], self._read
-        if group.size == 1:
-            touched = self.positions
+    def _place(self, own_touched: bool) -> None:
+        """Deal the nonzeros out, plan the halos, and make the first copy."""
+        x, group, columns = self.x, self.group, list(self._read)
+        in_order = sum(self.groups, []) == list(range(len(x.shape)))
+        cells = placement.best(group, columns, self.sizes) if group.size > 1 else None
+        if cells is not None and group.any((cells != group.process).any()):
+            *moved, numbers = placement.delivered(group, cells, [*columns, x.coded_values])
+            in_order, values = ascends(moved), encoded(Coded.plain(numbers), x.nnz)
+            del cells, numbers
+            columns = [numbered(moved.pop(0), x.nnz) for _ in columns]
         else:
-            cells = placement.best(group, self.columns, touched, self.sizes)
-            if group.any((cells != group.process).any()):
-                arrays = placement.delivered(group, cells, arrays)
-                touched = threads.each(distinct, arrays[:-1])
+            values = x.coded_values = encoded(x.coded_values, x.nnz)
+        touched = list(map(touched_by, columns)) if group.size > 1 else self.positions
         if own_touched:
             self.halos = list(map(self._shared_out, touched))
             self.positions = [halo.owned for halo in self.halos]
             self.rows_shared = group.sum(sum(len(halo.owners) for halo in self.halos)) / group.size
         else:
             self.halos = [Halo(group, *pair) for pair in zip(touched, self.positions, strict=True)]
-        self._read, values = [], arrays.pop()
-        self._coming = sorted_copies(arrays, values, [Numbering(h.touched) for h in self.halos], self.x.nnz)
-        return self._coming
+        self.copies[0] = first_copy(columns, values, [halo.touched for halo in self.halos], in_order)
 
     def _shared_out(self, touched: Array) -> Halo:
         directory, owners = Directory.among_users(self.group, touched)
@@ -112,17 +128,16 @@ class SparseSource(Source):
     def entries_held(self) -> int:
         return sum(len(copy.values) for copy in self.copies.values())
 
-    def arrange(self) -> None:
+    def arrange(self, only_exact_cp: bool = False) -> None:
         for mode in range(len(self.groups)):
-            self.rooted(mode)
+            _ = self.serving(mode)[0].long_fibers if only_exact_cp else self.rooted(mode)
 
     def rooted(self, mode: int) -> Rooted:
         """Without `arrange`, copies are sorted only as they are needed."""
-        while mode not in self.copies:
-            copy = next(self._coming or self._place(own_touched=False))
-            self.copies[copy.modes[0]] = copy
-            if len(self.copies) == len(self.groups):
-                self._coming = iter(())  # frees what the sorts still hold
+        if not self.copies:
+            self._place(own_touched=False)
+        if mode not in self.copies:
+            self.copies[mode] = self.rooted((mode + 1) % len(self.groups))[0].preceding()
         return self.copies[mode], self.halos
 
     @property
@@ -130,10 +145,10 @@ class SparseSource(Source):
         return super().cheapest_mode if len(self.copies) == len(self.groups) else 0
 
     def serving(self, mode: int) -> Rooted:
-        """The copy for a mode's MTTKRP. Where its own has short fibers, the one before may have long ones."""
-        copy, halos = self.rooted(mode)
-        before = self.copies.get((mode - 1) % 3) if len(self.groups) == 3 else None
-        return before if before and not copy.long_fibers and before.long_fibers else copy, halos
+        """The copy for a mode's MTTKRP. The first serves all, but then each thread needs its own sums."""
+        first, halos = self.rooted(0)
+        spare_rows = (threads.count() - 1) * len(halos[mode].touched)
+        return self.rooted(mode if spare_rows * ENTRIES_PER_ROW > len(first.values) else 0)
 
     def _khatri_rao(self, model: Factorization, mode: int) -> Array:
         copy, halos = self.serving(mode)
@@ -184,9 +199,9 @@ class SparseSource(Source):
 
     def probe(self, seed: int) -> Probe:
         """Nonzeros drawn in proportion to their squares, at even steps through the running sum."""
-        values, whole = self.x.values, len(self.x.values) // PROBE_BLOCK * PROBE_BLOCK
-        blocks, rest = values[:whole].reshape(-1, PROBE_BLOCK), values[whole:]
-        masses = np.append(np.vecdot(blocks, blocks), rest @ rest)
+        values = self.x.coded_values
+        masses = np.empty(-(-len(values) // PROBE_BLOCK))
+        sum_squares(values.codes, values.table, PROBE_BLOCK, masses)
         before = self.group.concatenate(masses.sum(keepdims=True))[: self.group.process].sum()
         edges = before + np.cumulative_sum(masses, include_initial=True)
         targets = np.arange(PROBE_ENTRIES) + np.random.default_rng(seed).random(PROBE_ENTRIES)
@@ -201,9 +216,7 @@ class SparseSource(Source):
         within = running[places * PROBE_BLOCK] + targets - edges[chosen]
         picked = entries[np.searchsorted(running[1:-1], within, "right")]
         picked = picked[values[picked] != 0]
-        return Probe(
-            np.stack([column[picked] for column in self.columns], 1).astype(np.int64), values[picked]
-        )
+        return Probe(np.stack([column[picked] for column in self._read], 1, dtype=np.int64), values[picked])
 
     def estimate_fit(self, model: Factorization, probe: Probe) -> float:
         """The model's norm is exact; only its inner product with the tensor is estimated."""

@@ -121,6 +121,10 @@ class Core:
             return Core(self.values.astype(dtype), self.positions, self.bounds)
         return Core.from_padded(padded_copy(self.matrix, dtype), self.values.shape[1:], self.positions)
 
+    def emptied(self) -> "Core":
+        """With no rows, to stand in while its memory goes to the core that replaces it."""
+        return self if self.positions is None else Core(self.values[:0].copy(), self.positions[:0])
+
     def owners(self, positions: Array, group: Group) -> Array:
         if self.bounds is None:
             return scattered_owners(positions, group.size)

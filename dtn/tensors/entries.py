@@ -1,7 +1,6 @@
 """Entries as they stream in. Repeats are combined on the way, so memory follows the nonzeros."""
 
 import math
-import mmap
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -162,11 +161,7 @@ class Entries:
 
 
 def _lengthened(array: Array, length: int, dtype: DTypeLike) -> Array:
-    """NumPy would ask for huge pages, which a virtual machine can take longer to supply than we to fill."""
-    size = length * np.dtype(dtype).itemsize
-    longer = (
-        np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype) if size >> 22 else np.empty(length, dtype)
-    )
+    longer = np.empty(length, dtype)
     longer[: len(array)] = array
     return longer
 

@@ -15,6 +15,7 @@ from dtn.parallel.group import Group
 from dtn.parallel.launch import group_of
 from dtn.tensors.axes import Axis, HasAxes, plain_axes
 from dtn.tensors.checks import length, not_finite
+from dtn.tensors.coded import Coded
 from dtn.tensors.entries import Entries, position_type
 
 _PIECE = 1 << 20
@@ -34,8 +35,9 @@ class SparseTensor(HasAxes):
            [0., 0., 5.]])
     """
 
-    columns: list[Array]
-    values: Array
+    # A fit may swap these for smaller codes, which it shares. Asking for `columns` or `values` undoes that.
+    coded_columns: list[Coded]
+    coded_values: Coded
     nnz: int
     observed: Array | None = None  # the values that `known` gives, if on any process they differ
     repeats = 0  # how many entries were merged into others
@@ -116,9 +118,21 @@ class SparseTensor(HasAxes):
     ) -> "SparseTensor":
         """Wrap entries that already are as the class describes."""
         x = cls.__new__(cls)
-        x.columns, x.values, x.axes, x.group = columns, values, tuple(axes), group
-        x.nnz = group.sum(len(values))
+        x.coded_columns, x.coded_values = list(map(Coded.plain, columns)), Coded.plain(values)
+        x.axes, x.group, x.nnz = tuple(axes), group, group.sum(len(values))
         return x
+
+    @property
+    def columns(self) -> list[Array]:
+        """For each mode, the positions of this process's entries."""
+        self.coded_columns = [column.decoded() for column in self.coded_columns]
+        return [column.codes for column in self.coded_columns]
+
+    @property
+    def values(self) -> Array:
+        """The values of this process's entries."""
+        self.coded_values = self.coded_values.decoded()
+        return self.coded_values.codes
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{axis.name}: {axis.size}" for axis in self.axes)
@@ -128,7 +142,7 @@ class SparseTensor(HasAxes):
         """The tensor of an entry-by-entry function, which must keep zero at zero."""
         x = copy.copy(self)
         with self.group.agreed():
-            x.values = function(self.values)
+            x.coded_values = Coded.plain(function(self.values))
             x.observed = None if self.observed is None else function(self.observed)
         return x
 
@@ -175,7 +189,8 @@ class SparseTensor(HasAxes):
         >>> dtn.SparseTensor([[0, 0], [1, 1]], [3, 4]).norm()
         5.0
         """
-        mine = math.hypot(*(length(self.values[span]) for span in threads.spans(len(self.values), _PIECE)))
+        values = self.coded_values
+        mine = math.hypot(*(length(values[span]) for span in threads.spans(len(values), _PIECE)))
         return math.hypot(*self.group.concatenate(np.array([mine])).tolist())
 
     def to_dense(self) -> Array:

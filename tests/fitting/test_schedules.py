@@ -8,7 +8,7 @@ import pytest
 from dtn.fitting.schedules.adaptive import WINDOW, Adaptive
 from dtn.fitting.schedules.escaping import ESCAPE_EVERY
 from dtn.fitting.schedules.exact import Finished, Schedule
-from dtn.fitting.schedules.exchange import exchange_component
+from dtn.fitting.schedules.exchange import Exchange
 from dtn.fitting.schedules.likelihood import Likelihood
 from dtn.fitting.schedules.moves import Restart, return_to_best
 from dtn.fitting.schedules.ridge_search import LAST_SWEEPS, LOOSE, STIFF, RidgeSearch
@@ -92,11 +92,11 @@ def test_auto_that_is_stopped_among_samples_asks_for_an_exact_closing_sweep():
 
 def test_auto_tries_to_escape_at_intervals_and_before_it_stops():
     stages, _ = play(Adaptive(exchanges=True), lambda sweep, _: min(0.01 * sweep, 0.15))
-    tries = [number for number, stage in enumerate(stages, 1) if stage.moves == (exchange_component,)]
+    tries = [number for number, stage in enumerate(stages, 1) if stage.moves == (Exchange(),)]
     assert tries == [ESCAPE_EVERY + 1, 17] and len(stages) == 17
 
 
-def test_a_large_fit_ends_when_an_exchange_gains_less_than_it_costs():
+def test_a_large_fit_does_not_repeat_an_exchange_that_gained_little():
     def stages(thrifty):
         gains = []
 
@@ -106,7 +106,8 @@ def test_a_large_fit_ends_when_an_exchange_gains_less_than_it_costs():
 
         return play(Adaptive("float32", exchanges=True, thrifty=thrifty), answer, 40)[0]
 
-    assert [bool(stage.moves) for stage in stages(True)] == [False] * 5 + [True]
+    assert [bool(stage.moves) for stage in stages(True)] == [False] * 5 + [True, False]
+    assert {stage.dtype for stage in stages(True)} == {"float32"}
     assert len(stages(False)) > 30
 
 

@@ -10,7 +10,7 @@ import dtn
 from dtn.fitting.sketching import relative_cost
 from dtn.fitting.stage import Stage
 from dtn.layouts import SparseSource, halo, placement
-from dtn.layouts.numbering import Numbering, distinct
+from dtn.layouts.numbering import Numbering, distinct, numbered
 from dtn.parallel.directory import Directory
 
 
@@ -27,12 +27,12 @@ def tensor(kind, count=6000):
 
 def candidates(x, group):
     part = share_of(x, group)
-    touched = list(map(distinct, part.columns))
-    return part.columns, [
+    columns = [numbered(column, x.nnz) for column in part.columns]
+    return columns, [
         placement.as_held(group, len(part.values)),
-        placement.on_grid(group, part.columns, touched, x.shape),
-        placement.in_clusters(group, part.columns, touched),
-        *(placement.in_ranges(group, *pair, x.nnz) for pair in zip(part.columns, touched, strict=True)),
+        placement.on_grid(group, columns, x.shape),
+        placement.in_clusters(group, columns),
+        *(placement.in_ranges(group, column, x.nnz) for column in columns),
     ]
 
 

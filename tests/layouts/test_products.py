@@ -7,7 +7,8 @@ from hypothesis import given
 
 import dtn
 from dtn.fitting.scoring import as_fitted
-from dtn.layouts import copies, products, source_of
+from dtn.kernels import sizes
+from dtn.layouts import products, source_of, sparse
 from dtn.layouts.shared_sample import SharedSample
 from dtn.networks import contraction
 from dtn.networks.core import Core
@@ -82,17 +83,19 @@ def test_gram_matrices_of_random_networks(network):
         ((3, 8, 40), 25, np.float32),
         ((3, 8, 40), 131, float),
         ((40, 2, 9), 3, float),
+        ((7, 9, 2), 3, float),
     ],
 )
+@pytest.mark.parametrize("entries_per_row", [0, 10**6], ids=["one copy", "a copy for each mode"])
 @pytest.mark.mpi
-def test_the_kernels_for_large_tensors(group, monkeypatch, shape, rank, dtype):
-    """Coded values, 16-bit ids, fiber sums for the root or the middle mode, column panels, and threads."""
-    monkeypatch.setattr(copies, "LARGE", 1)
+def test_the_kernels_for_large_tensors(group, monkeypatch, shape, rank, dtype, entries_per_row):
+    """Coded values, 16-bit ids, long and short fibers for every mode, column panels, and threads."""
+    monkeypatch.setattr(sparse, "ENTRIES_PER_ROW", entries_per_row)
     monkeypatch.setattr(products, "PIECE", 13)
     modes = "ijkl"[: len(shape)]
     expression = f"{','.join(mode + 'a' for mode in modes)}->{modes}"
     cores = random_cores(expression, shape, {"a": rank})
-    with threads.using(3):
+    with threads.using(3), sizes.pretending(1 << 20, 1 << 16):
         check_projections(group, expression, cores, thinned(shape, 0.8), [as_sparse], dtype)
 
 

@@ -38,8 +38,10 @@ def test_work_is_balanced_and_the_model_predicts_memory(group, samples, imbalanc
     options = dict(method="leverage" if samples else "als", samples=samples, tol=0, threads=1)
     dtn.fit(x, 25, max_sweeps=1, **options)  # loading kernels is no part of the count
     tracemalloc.start()
+    x = dtn.SparseTensor.from_sorted([column.copy() for column in x.columns], x.values.copy(), x.axes, group)
+    tracemalloc.reset_peak()
     sweeps = dtn.fit(x, 25, max_sweeps=3, **options).run.phases["sweeps"]
-    peak = tracemalloc.get_traced_memory()[1] + sum(array.nbytes for array in (*x.columns, x.values))
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     for _, mean, most in (sweeps["work"], sweeps["entries"]):
         assert 1 <= most / mean < imbalance

@@ -81,7 +81,7 @@ class SharedGram(Problem):
         cores, stage = self.model.cores, self.stage
         if stage.samples is None and not stage.relaxation and not constraint.starts_from_old:
             _ = self.ridges  # they depend on the old core
-            cores[self.core] = _emptied(cores[self.core])  # the new core can have its memory
+            cores[self.core] = cores[self.core].emptied()  # the new core can have its memory
         new = constraint.with_shared_gram(self)
         if stage.samples is not None and self._is_zero(new):
             return cores[self.core]  # no sample hit a nonzero, and from a core of zeros there is no way back
@@ -97,10 +97,6 @@ class SharedGram(Problem):
             return None
         inner = self.model.group.sum(self.inner_product) if self.modes else self.inner_product
         return fit_from(self.source.norm, inner, self.model.norm())
-
-
-def _emptied(core: Core) -> Core:
-    return core if core.positions is None else Core(core.values[:0].copy(), core.positions[:0])
 
 
 class SampledFibers(SharedGram):

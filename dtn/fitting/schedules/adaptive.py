@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from dtn.fitting import cancelling
 from dtn.fitting.schedules.escaping import Escaping
 from dtn.fitting.schedules.exact import Verdict, least_gain
+from dtn.fitting.schedules.exchange import Exchange
 from dtn.fitting.schedules.sampled import has_stalled
 from dtn.fitting.stage import Progress, Stage
 
 WINDOW = 4  # sampled sweeps over which progress is judged, since one alone is noise
-EXCHANGE_COST = 4  # sweeps
+WORTH_REPEATING = 100  # least gains, that an exchange of many components must make
+LOOSE_FIT = 0.9  # below it, the rounding of float32 is nothing beside the error
 
 
 @dataclass
@@ -22,20 +24,32 @@ class Adaptive(Escaping):
     opening: bool = False  # an exact sweep comes first, which finds patterns too local for samples to hit
     relaxation: float = 0.0
     rough: bool = False  # the last sweep was sampled, or not in the final type
-    thrifty: bool = False  # the fit is large, so exchanges end when one gains less than its cost in sweeps
+    thrifty: bool = False  # the fit is large, so it makes few exchanges, each of many components
 
-    def _exchange_was_wasted(self, gain: float, fit: float, tol: float) -> bool:
+    @property
+    def is_sampling(self) -> bool:
+        return self.samples is not None
+
+    @property
+    def may_end_narrow(self) -> bool:
+        return self.thrifty and (self.fit is None or self.fit < LOOSE_FIT)
+
+    @property
+    def exchange(self) -> Exchange:
+        return Exchange(candidates=16, most=8) if self.thrifty else Exchange()
+
+    def _exchanges_are_spent(self, gain: float, fit: float, tol: float) -> bool:
         tried = self.exchanges and not self.waited and not self.in_search
-        return self.thrifty and tried and abs(gain) < EXCHANGE_COST * least_gain(fit, tol)
+        return self.thrifty and tried and abs(gain) < WORTH_REPEATING * least_gain(fit, tol)
 
     def stage(self, sweep: int, left: int) -> Stage:
         # It takes two exact sweeps to reach the rows that samples missed.
         if left < 2 and (sweep > 1 or not left):
             self.samples = None
             self.opening = False
-        if not left:
+        if not left and not self.may_end_narrow:
             self.dtype = self.final_dtype
-        self.rough = self.samples is not None or self.dtype != self.final_dtype
+        self.rough = self.samples is not None or (self.dtype != self.final_dtype and not self.may_end_narrow)
         if self.samples is not None and not self.opening:
             return Stage(self.samples, self.dtype, self.penalty, check="estimate", by_inclusion=True)
         return self._with_escape(
@@ -63,14 +77,15 @@ class Adaptive(Escaping):
         before = self.fit
         flat = super().observe(progress, tol).converged
         gain = math.inf if before is None else fit - before
-        if self._exchange_was_wasted(gain, fit, tol):
+        if self._exchanges_are_spent(gain, fit, tol):
             self.exchanges = False
-            flat = True
         # A fast fall in the error is slowed by overshooting; a slow one is sped up.
         fast = before is not None and 1 - fit < 0.6 * (1 - before)
+        if fast and self.thrifty:  # there is nothing to escape from
+            self.waited = 0
         self.relaxation = 0.0 if fast or gain < 0 else min(0.85, max(0.45, 1.12 * self.relaxation))
         # Near a perfect fit, or with little gain, float32's rounding is all that is left to see.
-        if flat or fit > 0.98 or gain < 1e-5 * fit:
+        if fit > 0.98 or (not self.may_end_narrow if flat else gain < 1e-5 * fit):
             self.dtype = self.final_dtype
         verdict = self._verdict(fit, flat, tol)
         return verdict._replace(converged=verdict.converged and not self.rough)

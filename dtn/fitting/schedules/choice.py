@@ -7,12 +7,15 @@ import numpy as np
 from dtn.fitting.options import Options
 from dtn.fitting.roles import Roles
 from dtn.fitting.schedules.adaptive import Adaptive
+from dtn.fitting.schedules.escaping import ESCAPE_EVERY
 from dtn.fitting.schedules.exact import Schedule
 from dtn.fitting.schedules.sampled import Sampled
 from dtn.fitting.schedules.search import search_below
 from dtn.fitting.sketching import relative_cost
 from dtn.fitting.stage import Penalty, Stage
+from dtn.kernels.sizes import at_least
 from dtn.layouts import DenseSource, FunctionSource, Source, SparseSource
+from dtn.layouts.numbering import LARGE
 from dtn.networks.families import Family
 from dtn.networks.network import Network
 
@@ -41,6 +44,17 @@ def may_cancel(network: Network, roles: Roles, options: Options) -> bool:
     is_cp = network.is_khatri_rao and options.kind != "pitf"
     signed = len(roles.nonnegative) < len(network.terms)
     return is_cp and signed and options.ridge is None and not options.fixed
+
+
+def opens_on_slices(source: Source, options: Options) -> bool:
+    """Whether a sample of the slices is fitted first. Unlike sampled sweeps, that needs no sorted copies."""
+    # Only where exchanges can bring in the patterns that the sample missed.
+    plain_cp = options.kind == "cp" and not (
+        options.objective.by_entry or options.ridge or options.nonnegative
+    )
+    left_to_auto = options.parts.adaptive and options.init is None and options.samples is None
+    large = isinstance(source, SparseSource) and at_least(source.entries_stored, LARGE)
+    return plain_cp and left_to_auto and large and options.max_sweeps > 0
 
 
 def schedule_for(
@@ -85,6 +99,8 @@ def schedule_for(
     large = source.entries_stored * network.width(0) >= FLOAT32_WORK
     early = narrow if large and options.dtype is None else dtype
     cheap = relative_cost(source, network, Stage(samples, early), touched) < 0.2
+    on_slices = opens_on_slices(source, options)
+    cheap = cheap and not on_slices
     may_escape = options.is_fresh and not options.ridge
     plain_cp = network.is_khatri_rao and not roles.ones
     return Adaptive(
@@ -95,6 +111,8 @@ def schedule_for(
         samples=samples if cheap and options.is_fresh else None,
         opening=sparse_cp and cheap,
         thrifty=large and sparse_cp,
+        # Two sweeps bring such a start near a minimum, and patterns that the slices missed are then plain.
+        waited=ESCAPE_EVERY - 2 if on_slices else 0,
         exchanges=plain_cp and may_escape and not roles.nonnegative,
         deters_cancelling=may_cancel(network, roles, options),
         search_below=search_below(source, network, roles.nonnegative) if may_escape else 0.0,

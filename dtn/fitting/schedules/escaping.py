@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dtn.fitting import cancelling
 from dtn.fitting.schedules.exact import Schedule, Verdict, least_gain
-from dtn.fitting.schedules.exchange import exchange_component
+from dtn.fitting.schedules.exchange import Exchange
 from dtn.fitting.schedules.search import Search
 from dtn.fitting.stage import Move, Penalty, Stage
 
@@ -31,6 +31,10 @@ class Escaping(Schedule):
         return replace(self.given, cancelling=self.cancelling * self.deters_cancelling)
 
     @property
+    def exchange(self) -> Exchange:
+        return Exchange()
+
+    @property
     def _may_search(self) -> bool:
         return self.fit is not None and 1 - self.fit < self.search_below
 
@@ -40,7 +44,7 @@ class Escaping(Schedule):
             return stage
         self.waited = 0
         self.in_search = self._may_search
-        moves: tuple[Move, ...] = (exchange_component,) if self.exchanges else ()
+        moves: tuple[Move, ...] = (self.exchange,) if self.exchanges else ()
         if not self.in_search:
             return replace(stage, relaxation=0.0, moves=moves)
         search = Search(self.searched_fit is None, self.deters_cancelling, stage.holds_out)

@@ -41,6 +41,15 @@ class Schedule:
     def penalty(self) -> Penalty:
         return self.given
 
+    @property
+    def is_sampling(self) -> bool:
+        return self.always_samples
+
+    @property
+    def may_end_narrow(self) -> bool:
+        """Whether the last sweep can be in float32, and leave it to the finishing pass to find the fit."""
+        return False
+
     def start_stage(self) -> Stage:
         """How the start is to be measured."""
         return Stage()

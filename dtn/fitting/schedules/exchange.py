@@ -3,56 +3,78 @@
 ALS often settles with two components on one pattern and none on another. Every process makes every call.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dtn.arrays import Array, padded_copy, padded_zeros
+from dtn.arrays import Array, padded_zeros
 from dtn.layouts.source import Probe, Source
-from dtn.networks.core import Core
+from dtn.networks.core import BLOCK_ENTRIES, Core, find
 from dtn.networks.factorization import Factorization
 from dtn.networks.gram import inverse
+from dtn.parallel import threads
 
 if TYPE_CHECKING:
     from dtn.fitting.parts import Parts, State
 
-CANDIDATES = 8  # one cache line, so that they cost what one would
 PASSES = 3
 
 
-def _seeds(model: Factorization, probe: Probe) -> Array:
+def _seeds(model: Factorization, probe: Probe, count: int) -> Array:
     """Coordinates with large residuals, at even steps through their running sum of squares."""
-    coords = model.group.concatenate(probe.coords)
-    running = np.cumsum(model.group.concatenate(probe.values - model.predict(probe.coords)) ** 2)
-    return coords[np.searchsorted(running[:-1], running[-1] * (np.arange(CANDIDATES) + 0.5) / CANDIDATES)]
+    group = model.group
+    running = np.cumsum((probe.values - model.predict(probe.coords)) ** 2)
+    totals = np.cumulative_sum(group.concatenate(running[-1:].sum(keepdims=True)), include_initial=True)
+    targets = totals[-1] * (np.arange(count) + 0.5) / count
+    mine = targets[(totals[group.process] <= targets) & (targets < totals[group.process + 1])]
+    return group.concatenate(probe.coords[np.searchsorted(running[:-1], mine - totals[group.process])])
 
 
-def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[list[Core], Array]:
-    """Rank-one terms of the residual, by power iteration from single entries: unit factors, and weights."""
-    group, network, dtype = model.group, model.network, model.cores[0].values.dtype
+def _blocks(matrix: Array) -> list[slice]:
+    return threads.spans(len(matrix), max(64, BLOCK_ENTRIES // matrix.shape[1]))
+
+
+def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[list[Core], list[Array], Array]:
+    """Rank-one terms of the residual, by power iteration from single entries.
+
+    Returns their unit factors, the model's factors transposed times those, and their weights.
+    """
+    group, network, dtype, count = model.group, model.network, model.cores[0].values.dtype, len(seeds)
     factors = [source.conformed(model, core).matrix for core in range(len(model.cores))]
-    trial = replace(model, network=replace(network, ranks={network.bonds(0): CANDIDATES}), cores=[])
-    for core in range(len(factors)):
+    trial, overlaps = replace(model, network=replace(network, ranks={network.bonds(0): count}), cores=[]), []
+    for core, factor in enumerate(factors):
         positions = source.positions[mode := network.modes(core)[0]]
-        rows = padded_zeros(len(positions), CANDIDATES, dtype)
-        rows[...] = positions[:, None] == seeds[:, mode]
-        trial.cores.append(Core.from_padded(rows, (CANDIDATES,), positions))
-    overlaps = [group.sum(factor.T @ core.values) for factor, core in zip(factors, trial.cores, strict=True)]
-    for core in list(range(len(factors))) * PASSES:
-        rows = source.project(trial, core)
-        rows -= factors[core] @ np.prod(overlaps[:core] + overlaps[core + 1 :], axis=0)
-        weights = np.sqrt(group.sum(np.einsum("ic,ic->c", rows, rows, dtype=float)))
-        rows /= np.where(weights > 0, weights, 1).astype(dtype)
-        trial.cores[core] = Core.from_padded(rows, (CANDIDATES,), trial.cores[core].positions)
-        overlaps[core] = group.sum(factors[core].T @ rows)
-    return trial.cores, weights
+        (at, found), rows = find(positions, seeds[:, mode]), padded_zeros(len(positions), count, dtype)
+        rows[at[found], np.flatnonzero(found)] = 1
+        trial.cores.append(Core.from_padded(rows, (count,), positions))
+        overlaps.append(group.sum(factor[at[found]].T @ rows[at[found], :count]))
+
+    def iterate(core: int) -> Array:
+        positions, trial.cores[core] = trial.cores[core].positions, trial.cores[core].emptied()
+        padded, factor = source.project(trial, core), factors[core]
+        rows, others = padded[:, :count], np.prod(overlaps[:core] + overlaps[core + 1 :], axis=0)
+
+        def subtract_model(span: slice) -> Array:
+            rows[span] -= factor[span] @ others
+            return np.vstack([factor[span].T @ rows[span], np.einsum("ic,ic->c", rows[span], rows[span])])
+
+        sums = group.sum(np.sum(threads.each(subtract_model, _blocks(factor)), axis=0, dtype=np.float64))
+        divisors = np.where(sums[-1] > 0, np.sqrt(sums[-1]), 1)
+        rows *= (1 / divisors).astype(dtype)
+        trial.cores[core], overlaps[core] = (
+            Core.from_padded(padded, (count,), positions),
+            (sums[:-1] / divisors).astype(dtype),
+        )
+        return np.sqrt(sums[-1])
+
+    *_, weights = map(iterate, list(range(len(factors))) * PASSES)
+    return trial.cores, overlaps, weights
 
 
-def _least_useful(model: Factorization) -> tuple[float, int, int, Array]:
+def _least_useful(grams: list[Array]) -> tuple[float, int, int, Array]:
     """(rise in squared error, core, column, its share in each other column), if that core alone makes up."""
-    rank, options = model.network.width(0), []
-    grams = [core.gram(model.group, rank) for core in model.cores]
+    options = []
     for core, own in enumerate(grams):
         others = np.prod(grams[:core] + grams[core + 1 :], axis=0)
         # The small ridge makes a column that the others span free to drop.
@@ -63,17 +85,56 @@ def _least_useful(model: Factorization) -> tuple[float, int, int, Array]:
     return min(options, key=lambda option: option[0])
 
 
-def exchange_component(parts: "Parts", state: "State") -> None:
-    """Change the model, if a new component would gain clearly more than the one that it replaces."""
-    source, model = parts.objective.source, state.model
-    candidates, weights = _candidates(source, model, _seeds(model, parts.objective.probe))
-    best = int(weights.argmax())
-    rise, absorber, column, shares = _least_useful(model)
-    if weights[best] ** 2 <= max(1.2 * rise, 1e-10 * source.norm**2):
-        return
-    for number, candidate in enumerate(candidates):
-        rows = padded_copy(source.conformed(model, number).matrix)
-        if number == absorber:
-            rows[:, : len(shares)] += np.outer(rows[:, column], shares.astype(rows.dtype))
-        rows[:, column] = candidate.values[:, best] * weights[best] ** (1 / len(candidates))
-        model.cores[number] = Core.from_padded(rows, shares.shape, candidate.positions)
+def _mixers(grams: list[Array], weights: Array, most: int, least_gain: float) -> list[Array] | None:
+    """For each core, the matrix that makes its new columns from its old ones and then the candidates'.
+
+    `grams` are those of the same columns. None if no candidate gains clearly more than a component.
+    """
+    rank = len(grams[0]) - len(weights)
+    mixers, likeness = [np.eye(len(gram), rank) for gram in grams], np.prod(grams, axis=0)[rank:, rank:]
+    for made in range(most):
+        best = int(weights.argmax())
+        rise, absorber, column, shares = _least_useful(
+            [m.T @ g @ m for m, g in zip(mixers, grams, strict=True)]
+        )
+        if weights[best] ** 2 <= max(1.2 * rise, least_gain):
+            return mixers if made else None
+        mixers[absorber] += np.outer(mixers[absorber][:, column], shares)
+        for mixer in mixers:
+            mixer[:, column] = 0
+            mixer[rank + best, column] = weights[best] ** (1 / len(mixers))
+        weights = np.maximum(weights - weights[best] * likeness[best], 0)  # several may find one pattern
+    return mixers
+
+
+def _mixed(old: Core, candidates: Core, mixer: Array) -> Core:
+    rank, mixer = mixer.shape[1], mixer.astype(old.values.dtype)
+    rows = padded_zeros(len(old.values), rank, mixer.dtype)
+
+    def fill(span: slice) -> None:
+        rows[span, :rank] = old.matrix[span] @ mixer[:rank] + candidates.matrix[span] @ mixer[rank:]
+
+    threads.each(fill, _blocks(rows))
+    return Core.from_padded(rows, (rank,), old.positions)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A move that tries so many `candidates`, and lets the `most` best of them replace components."""
+
+    candidates: int = 8  # one cache line in float64, so that they cost what one would
+    most: int = 1
+
+    def __call__(self, parts: "Parts", state: "State") -> None:
+        source, model = parts.objective.source, state.model
+        if not len(seeds := _seeds(model, parts.objective.probe, self.candidates)):
+            return
+        candidates, overlaps, weights = _candidates(source, model, seeds)
+        grams = [
+            np.block(
+                [[old.gram(model.group, len(across)), across], [across.T, new.gram(model.group, len(seeds))]]
+            )
+            for old, new, across in zip(model.cores, candidates, overlaps, strict=True)
+        ]
+        for core, mixer in enumerate(_mixers(grams, weights, self.most, 1e-10 * source.norm**2) or ()):
+            model.cores[core] = _mixed(source.conformed(model, core), candidates[core], mixer)

@@ -53,25 +53,30 @@ def _blocks(matrix: Array) -> list[slice]:
     return threads.spans(len(matrix), max(64, BLOCK_ENTRIES // matrix.shape[1]))
 
 
-def _signs(model: Factorization, core: int, norms: Array) -> Array:
-    """Each column's sum of cubes, which its large entries decide, as 1 or -1."""
+def _squares_and_cubes(model: Factorization, core: int, scales: Array) -> Array:
+    """Their sums in float64, for each column over its scale."""
     matrix = model.cores[core].matrix
 
-    def cubes(span: slice) -> Array:
-        unit = matrix[span] / norms
-        return np.einsum("ir,ir->r", unit * unit, unit)
+    def sums(span: slice) -> Array:
+        unit = matrix[span] / scales
+        squares = unit * unit
+        return np.stack([np.ones(len(unit)) @ squares, np.einsum("ir,ir->r", squares, unit)])
 
-    return np.where(model.group.sum(np.sum(threads.each(cubes, _blocks(matrix)), axis=0)) < 0, -1.0, 1.0)
+    return model.group.sum(np.sum(threads.each(sums, _blocks(matrix)), axis=0))
 
 
 def _unit_columns(model: Factorization, dtype: str, signed: Sequence[int], sorted_columns: int) -> Array:
     """Give CP unit columns by falling weight, positive in signed modes but the last. Returns weights."""
     cores, rank = range(len(model.cores)), model.network.width(0)
     norms = np.sqrt([model.cores[core].gram(model.group, rank).diagonal() for core in cores])
-    weights, divisors, signs = norms.prod(axis=0), np.where(norms > 0, norms, np.inf), np.ones(norms.shape)
-    for core in signed[:-1]:
-        signs[core] = _signs(model, core, divisors[core])
-        signs[signed[-1]] *= signs[core]
+    signs = np.ones(norms.shape)
+    for core in cores:
+        # The Gram matrix of a float32 core gives its norms to only seven digits.
+        squares, cubes = _squares_and_cubes(model, core, np.where(norms[core] > 0, norms[core], np.inf))
+        norms[core] *= np.sqrt(squares)
+        if core in signed[:-1]:  # a column's large entries decide its sign
+            signs[[core, signed[-1]]] *= np.where(cubes < 0, -1, 1)
+    weights, divisors = norms.prod(axis=0), np.where(norms > 0, norms, np.inf)
     order = np.arange(rank)
     order[:sorted_columns] = np.argsort(-weights[:sorted_columns], kind="stable")
     for core, scales in zip(cores, signs / divisors, strict=True):
@@ -80,8 +85,11 @@ def _unit_columns(model: Factorization, dtype: str, signed: Sequence[int], sorte
 
 
 def _rearranged(core: Core, order: Array, scales: Array, dtype: str) -> Core:
-    out = np.empty(core.matrix.shape, dtype)
-    threads.each(
-        lambda span: np.multiply(core.matrix[span].take(order, 1), scales, out=out[span]), _blocks(out)
-    )
+    out, mixer = np.empty(core.matrix.shape, dtype), np.eye(len(order))[:, order] * scales
+
+    def fill(span: slice) -> None:  # a product is faster than picking columns, unless they are very many
+        rows = core.matrix[span].astype(np.float64, copy=False)
+        out[span] = rows @ mixer if len(order) <= 128 else rows.take(order, 1) * scales
+
+    threads.each(fill, _blocks(out))
     return Core(out, core.positions)
