@@ -30,15 +30,15 @@ def whitener(gram: Array) -> Array:
     """W such that M W is an orthonormal basis of M, for gram = MᵀM. So W Wᵀ inverts the Gram matrix."""
     if np.abs(gram - (identity := np.eye(len(gram)))).max(initial=0) < 1e-13:
         return identity
-    _, root, inflation = cholesky_pair(gram)
-    if inflation < MOST_INFLATION:
-        return root
     norms, values, vectors = spectrum(gram)
     return vectors / np.sqrt(values) / norms
 
 
 def inverse(gram: Array, ridge: float = 0.0) -> Array:
-    root = whitener(gram + ridge * np.eye(len(gram)))
+    gram = gram + ridge * np.eye(len(gram))
+    _, root, inflation = cholesky_pair(gram)
+    if not inflation < MOST_INFLATION:
+        root = whitener(gram)
     return root @ root.T
 
 

@@ -33,8 +33,11 @@ class Tucker(Family):
     def before_sweep(self, model: Factorization) -> None:
         for core in range(1, len(model.cores)):
             rank = model.network.width(core)
-            if np.abs(model.cores[core].gram(model.group, rank) - np.eye(rank)).max() > 1e-13:
+            gram, identity = model.cores[core].gram(model.group, rank), np.eye(rank)
+            if np.abs(gram - identity).max() > 1e-13:
                 self.after_solve(model, core)
+            else:  # as `push` leaves it, so that a resumed run draws the samples of an unbroken one
+                gram[...] = identity
 
     def after_solve(self, model: Factorization, core: int) -> None:
         if core > 0:
