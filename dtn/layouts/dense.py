@@ -91,7 +91,8 @@ class DenseSource(FullSource):
         """The modes to contract first, so that the result serves the next solves too: a dimension tree."""
         network, sizes, order = model.network, self.sizes, len(self.sizes)
         previous = (mode - 1) % order
-        if order == 3 and 4 * network.width(network.core_of(previous)) <= sizes[previous]:
+        width, other = (network.width(network.core_of(m % order)) for m in (previous, mode + 1))
+        if order == 3 and 4 * width <= sizes[previous] and width <= 3 * other:
             return [previous]  # it serves two solves, whichever mode is next: three passes in two sweeps
         cut = min(range(1, order), key=lambda k: max(math.prod(sizes[:k]), math.prod(sizes[k:])))
         return list(range(cut, order) if mode < cut else range(cut))

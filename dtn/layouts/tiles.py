@@ -16,7 +16,7 @@ from dtn.tensors.blocks import boxes, memory_order
 TILE_ENTRIES = 1 << 19
 TILE_DEPTH = 1 << 11  # entries that a tile sums into each of its results, which repays adding them up
 NARROW = 48  # a product whose three sizes are all above this is left to BLAS
-FEWEST_ENTRIES = 1 << 16  # of the larger operand, to repay the set-up of the kernel
+FEWEST_ENTRIES = 1 << 16  # of an operand or the result, to repay the set-up of the kernel
 
 
 def _flat_rows(stack: Array) -> tuple[Array, Array]:
@@ -29,7 +29,7 @@ def _flat_rows(stack: Array) -> tuple[Array, Array]:
 
 def _suits_kernel(a: Array, b: Array) -> bool:
     (rows, inner), columns = a.shape, b.shape[-1]
-    if min(rows, inner, columns) > NARROW or max(a.size, b.size, rows * columns) < FEWEST_ENTRIES:
+    if min(rows, inner, columns) > NARROW or max(a.size, b.size, rows * b.size // inner) < FEWEST_ENTRIES:
         return False
     if not a.dtype == b.dtype == np.float64:
         return False

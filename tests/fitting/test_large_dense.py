@@ -149,7 +149,7 @@ def test_a_fit_adds_at_most_one_and_a_half_times_the_block(dtype, options, monke
     for module in (dense, svd):
         monkeypatch.setattr(module, "SPARE_BYTES", 0)
     array = planted((120, 130, 140), 6, noise=0.02).astype(dtype)
-    dtn.fit(array[:40, :40, :40], threads=1, **options)  # kernels and modules load
+    dtn.fit(array, threads=1, **options)  # kernels and modules load
     tracemalloc.start()
     dtn.fit(array, threads=1, **options)
     peak = tracemalloc.get_traced_memory()[1]
