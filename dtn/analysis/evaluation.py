@@ -14,7 +14,6 @@ from dtn.analysis import baselines
 from dtn.analysis.candidates import Candidates, Keys, as_sparse, modes_of
 from dtn.arrays import Array, distinct_and_places, joined_ranges
 from dtn.errors import InputError, require_count
-from dtn.kernels.places import count_ahead
 from dtn.networks.alignment import on_group, translate
 from dtn.networks.core import find
 from dtn.networks.factorization import Factorization, Record
@@ -133,6 +132,8 @@ def _ahead(candidates: Candidates, vectors: Array, levels: Array, hits: Pairs, s
 
     Labels are given as places among the candidates. A hit that another process holds has the next place.
     """
+    from dtn.kernels.places import count_ahead
+
     ahead, count = np.zeros(len(levels), np.int64), int(hits.queries.max(initial=-1)) + 1
 
     def work(queries: slice) -> None:
