@@ -5,11 +5,11 @@ busy, so two processes that must share a core seem far slower than they are.
 A Python call starts from the same files as its command, but with the libraries and kernels loaded.
 """
 
-import os
 import sys
+from contextlib import chdir
 from pathlib import Path
 
-from harness import Bench, figure, options
+from harness import Bench, Result, figure, options
 
 READ = "--modes user,item,day --value amount"
 FIT = f"{READ} --rank 16 --max-sweeps 5 -o out.h5"
@@ -37,39 +37,49 @@ COMMANDS = {
     "algebra": None,
     "rounding": None,
 }
-COLUMNS = ("feature", "Python", "command", "two processes", "the command's memory")
+COLUMNS = {"Python": "s", "command": "s", "two processes": "s", "the command's memory": "MB"}
 
 
-def measure(bench: Bench, feature: str, folder: Path) -> list[float | None]:
-    """The figures of COLUMNS."""
-    os.chdir(folder)
-    cores, job = min(2, bench.record["hardware"]["cores"]), {"feature": feature, "folder": folder}
-    call = bench.dtn("calls.timed", 1, **job).get("seconds")
-    if (command := COMMANDS[feature]) is None:
-        return [call, None, bench.dtn("calls.timed", cores, 2, **job).get("seconds"), None]
-    words = [sys.executable, "-m", "dtn", *command.split()]
-    one, two = bench.command(words, 1), bench.command(words, cores, processes=2)
-    return [call, one.get("cpu"), two.get("cpu"), one.get("peak_memory")]
+def measure(bench: Bench, feature: str, folders: list[Path]) -> dict[str, list[float | None]]:
+    """For each of COLUMNS, a figure for each folder."""
+    cores = min(2, bench.record["hardware"]["cores"])
+
+    def called(cores: int, processes: int) -> list[float | None]:
+        return bench.dtn("calls.timed", cores, processes, feature=feature, folders=folders).get("seconds", [])
+
+    def commanded(words: str, cores: int, processes: int) -> list[Result]:
+        runs = []
+        for folder in folders:
+            with chdir(folder):
+                runs.append(bench.command([sys.executable, "-m", "dtn", *words.split()], cores, processes))
+        return runs
+
+    if (words := COMMANDS[feature]) is None:
+        return {"Python": called(1, 1), "two processes": called(cores, 2)}
+    one, two = commanded(words, 1, 1), commanded(words, cores, 2)
+    return {
+        "Python": called(1, 1),
+        "command": [run.get("cpu") for run in one],
+        "two processes": [run.get("cpu") for run in two],
+        "the command's memory": [run.get("peak_memory") for run in one],
+    }
 
 
 def main() -> None:
     parser = options(__doc__, list(COMMANDS))
     parser.add_argument("--table-rows", type=int, default=500_000, help="of the larger table")
     args = parser.parse_args()
-    args.output = (args.output or Path("benchmarks", "features.json")).resolve()
-    bench = Bench("features", args, COLUMNS)
+    bench = Bench("features", args, ["feature", *COLUMNS])
     folders = [bench.scratch / str(rows) for rows in (args.table_rows // 10, args.table_rows)]
     for folder in folders:
         bench.dtn("calls.prepare", 1, folder=folder, rows=int(folder.name))
     for feature in args.rows:
-        small, large = (measure(bench, feature, folder) for folder in folders)
-        units = ("s", "s", "s", "MB")
+        found = measure(bench, feature, folders)
         cells = [
-            ", ".join(figure(value, unit) for value in pair)
-            for *pair, unit in zip(small, large, units, strict=True)
+            ", ".join(figure(value, unit) for value in found.get(name, [])) for name, unit in COLUMNS.items()
         ]
         print("| " + " | ".join([feature, *cells]) + " |", flush=True)
-        bench.record["rows"].append({"feature": feature, "small": small, "large": large})
+        bench.record["rows"].append({"feature": feature, **found})
         bench.save()
 
 

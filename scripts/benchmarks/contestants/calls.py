@@ -87,11 +87,12 @@ CALLS: dict[str, Callable[[], object]] = {
 }
 
 
-def timed(feature: str, folder: str) -> dict[str, float] | None:
-    os.chdir(Path(folder, "tiny"))
-    CALLS[feature]()
-    os.chdir(folder)
-    start = time.process_time()
-    CALLS[feature]()
-    seconds = world().sum(time.process_time() - start)
-    return None if world().process else {"seconds": seconds}
+def timed(feature: str, folders: list[str]) -> dict[str, list[float]] | None:
+    """The CPU seconds of a call in each folder, after one that loads the libraries and kernels."""
+    seconds = []
+    for folder in (Path(folders[0], "tiny"), *folders):
+        os.chdir(folder)
+        start = time.process_time()
+        CALLS[feature]()
+        seconds.append(world().sum(time.process_time() - start))
+    return None if world().process else {"seconds": seconds[1:]}
