@@ -1,7 +1,7 @@
 """Tiny fits that use the kernels of a large job, so that they are compiled before it starts.
 
 A kernel has a version for each rank, precision and type of its arguments. The types follow from how long
-the modes are and how many distinct values there are, so every combination is rehearsed.
+the modes and the fibers are, and how many distinct values there are, so every combination is rehearsed.
 """
 
 from collections.abc import Iterator
@@ -24,14 +24,16 @@ from dtn.parallel.launch import local
 from dtn.tensors.sparse import SparseTensor
 
 SHORT, LONG = 32, 40  # a rehearsal pretends that only the first can be counted in 16 bits
-FIBERS, FIBER_LENGTH = 120, 8
+ENTRIES, LONG_FIBER = 960, 8
 MIDDLING, HUGE = 1 << 8, 1 << 20  # entries that one of a rehearsal's stands for
 
 
-def _tensor(shape: tuple[int, ...], few_values: bool) -> SparseTensor:
-    """Its fibers are long in the last mode and short in the others, and each kind has its kernels."""
+def _tensor(shape: tuple[int, ...], few_values: bool, fiber_length: int = 1) -> SparseTensor:
+    """Its fibers have this length in the last mode, and are short in the others."""
     rng = np.random.default_rng(0)
-    coords = np.column_stack([rng.permutation(FIBERS).repeat(FIBER_LENGTH) % size for size in shape])
+    coords = np.column_stack(
+        [rng.permutation(ENTRIES // fiber_length).repeat(fiber_length) % size for size in shape]
+    )
     coords[:, -1] = rng.permutation(len(coords)) % shape[-1]
     values = rng.integers(1, 3 if few_values else 1000, len(coords))
     return SparseTensor(coords, values, shape, comm=local())
@@ -40,7 +42,7 @@ def _tensor(shape: tuple[int, ...], few_values: bool) -> SparseTensor:
 def _stages(options: Options, methods: tuple[str, ...]) -> Iterator[Options]:
     """`auto` may sweep exactly or by samples, in either precision."""
     short = replace(options, max_sweeps=2, tol=0)
-    yield short
+    yield replace(options, max_sweeps=6)  # enough for it to exchange components
     dtypes = {options.dtype or "float32", "float64"}
     for method, dtype in product(methods if options.parts.adaptive else (), dtypes):
         with suppress(InputError):  # not every loss can sample
@@ -49,12 +51,15 @@ def _stages(options: Options, methods: tuple[str, ...]) -> Iterator[Options]:
 
 def rehearse_fits(options: Options, order: int) -> None:
     """Compile what a fit of a sparse tensor of this order needs on one process."""
-    cases = [(HUGE, *case) for case in product(product((SHORT, LONG), repeat=order), (True, False))]
-    for factor, shape, few_values in [(MIDDLING, (LONG,) * order, False), *cases]:
+    cases = [
+        (HUGE, *case)
+        for case in product(product((SHORT, LONG), repeat=order), (True, False), (1, LONG_FIBER))
+    ]
+    for factor, *kind in [(MIDDLING, (LONG,) * order, False), *cases]:
         with sizes.pretending(factor, most_in_16_bits=SHORT):
             # Leverage sampling falls back on the trees of sts-cp, whose kernels do not depend on the types.
             for stage in _stages(options, ("als", "leverage") if factor == HUGE else ("sts-cp",)):
-                fitted(_tensor(shape, few_values), stage)
+                fitted(_tensor(*kind), stage)
 
 
 def rehearse_tiles() -> None:

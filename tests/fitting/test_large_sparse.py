@@ -6,7 +6,6 @@ from virtual_cluster import share_of, simulate
 
 import dtn
 from dtn.fitting import opening
-from dtn.fitting.schedules import choice
 from dtn.fitting.schedules.exchange import _mixers
 from dtn.kernels import sizes
 from dtn.layouts import SparseSource
@@ -16,8 +15,7 @@ MODES = [[0], [1], [2]]
 
 
 @pytest.fixture
-def large(monkeypatch):
-    monkeypatch.setattr(choice, "FLOAT32_WORK", 1)
+def large():
     with sizes.pretending(1 << 8, 1 << 16):
         yield
 

@@ -6,8 +6,9 @@ from explicit import NETWORKS, as_function, as_sparse, design_matrix, random_cor
 from hypothesis import given
 
 import dtn
+from dtn.arrays import padded_copy
 from dtn.fitting.scoring import as_fitted
-from dtn.kernels import sizes
+from dtn.kernels import sizes, tall
 from dtn.layouts import products, source_of, sparse
 from dtn.layouts.shared_sample import SharedSample
 from dtn.networks import contraction
@@ -138,3 +139,13 @@ def test_threaded_products(monkeypatch, formula):
     with threads.using(3):
         found = contraction.contract(list(zip(arrays, inputs.split(","), strict=True)), output)
     assert np.allclose(found, np.einsum(formula, *arrays))
+
+
+@pytest.mark.parametrize("count, width, dtype", [(1, 1, float), (7, 25, np.float32), (10, 13, float)])
+def test_a_tall_product_in_registers(count, width, dtype):
+    rng = np.random.default_rng(0)
+    before, matrix = rng.normal(size=(count, width)), rng.normal(size=(width, width))
+    rows = padded_copy(before, dtype)
+    inner = tall.multiply(rows, padded_copy(matrix, dtype), (0,) * rows.shape[1])
+    assert np.allclose(rows, padded_copy(before @ matrix, dtype), atol=1e-5)
+    assert inner == pytest.approx(np.vdot(before, before @ matrix), rel=1e-4)

@@ -8,6 +8,7 @@ import numpy as np
 from dtn.arrays import Array, padded_copy
 from dtn.fitting.problems.base import Problem
 from dtn.fitting.stage import Stage
+from dtn.kernels import tall
 from dtn.layouts.source import Source, fit_from
 from dtn.networks.contraction import product
 from dtn.networks.core import BLOCK_ENTRIES, Core
@@ -56,8 +57,11 @@ class SharedGram(Problem):
         positions, rows = self.right_side()
         square = np.zeros((rows.shape[1],) * 2, rows.dtype)
         square[: len(matrix), : len(matrix)] = matrix
+        lanes = tall.lanes_for(rows) if rows.flags.c_contiguous else None
 
         def multiply(span: slice) -> float:
+            if lanes:
+                return tall.multiply(rows[span], square[: len(matrix)], lanes)
             solved = rows[span] @ square
             inner = float(np.vdot(solved, rows[span]))
             rows[span] = solved

@@ -96,7 +96,7 @@ def schedule_for(
             readable=source.readable,
             check_every=every,
         )
-    large = source.entries_stored * network.width(0) >= FLOAT32_WORK
+    large = at_least(source.entries_stored * network.width(0), FLOAT32_WORK)
     early = narrow if large and options.dtype is None else dtype
     cheap = relative_cost(source, network, Stage(samples, early), touched) < 0.2
     on_slices = opens_on_slices(source, options)
