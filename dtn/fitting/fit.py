@@ -139,7 +139,7 @@ def _fit(x: Tensor, options: Options, start: Factorization | None) -> Factorizat
         del outcomes
         model = plan.presented(best.model, best.schedule)
         if normalization:  # the sweeps measured the normalized tensor
-            of_starts["fit"] = score(model, options.objective.entries(x))
+            of_starts["fit"], of_starts["fit_is_exact"] = score(model, options.objective.entries(x))
         # With a norm, the data can be read once more, and there is time for it.
         if norm is not None and (found := explained(model, x, norm, exact_sweeps)):
             model.explained = found.shares

@@ -22,8 +22,8 @@ def as_fitted(model: Factorization) -> Factorization:
     return merged(FAMILIES["cp" if weighted else model.kind].working_form(model))
 
 
-def score(model: Factorization, x: Tensor) -> float:
-    """The fit over the entries that the model's objective counts; an estimate, if they cannot all be read."""
+def score(model: Factorization, x: Tensor) -> tuple[float, bool]:
+    """The fit over the entries that the model's objective counts, and whether they could all be read."""
     model.objective.require_values("the fit to a tensor")
     groups = mode_groups(model.network)
     if not model.objective.missing:
@@ -33,7 +33,9 @@ def score(model: Factorization, x: Tensor) -> float:
     else:
         raise InputError("the fit over known entries needs stored entries, not a FunctionTensor")
     model = as_fitted(model)
-    return source.fit(model) if source.readable else source.estimate_fit(model, source.probe(seed=2**32))
+    if source.readable:
+        return source.fit(model), True
+    return source.estimate_fit(model, source.probe(seed=2**32)), False
 
 
 def projected(model: Factorization, x: Tensor, core: int) -> Array:

@@ -148,3 +148,12 @@ def test_a_file_of_noise_is_fitted_no_worse_than_by_zeros(kind, shared_path, gro
     fit = 1 - np.linalg.norm(model.to_dense() - array) / np.linalg.norm(array)
     assert model.run.evaluations < array.size and model.run.fit >= 0 and fit > -0.005
     assert model.run.fit == pytest.approx(fit, abs=0.025)
+
+
+def test_a_normalized_fit_is_called_exact_only_if_it_is(tmp_path, little_memory):
+    array = planted("cp", (30, 40, 50))
+    np.save(tmp_path / "x.npy", array)
+    for x, is_read_whole in (array, True), (dtn.read(tmp_path / "x.npy"), False):
+        model = dtn.fit(x, 3, normalize=0, max_sweeps=5)
+        fit = 1 - np.linalg.norm(model.to_dense() - array) / np.linalg.norm(array)
+        assert model.run.fit_is_exact == is_read_whole == (abs(model.run.fit - fit) < 1e-10)

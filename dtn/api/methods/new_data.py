@@ -20,7 +20,7 @@ class NewData(ModelBase):
 
         x = counted_entries(self.factorization, self._tensor(x))
         with threads.using(x.group.cores):
-            return score(aligned(self.factorization, x), x)
+            return score(aligned(self.factorization, x), x)[0]
 
     def project(self, x: Any, mode: Mode) -> Self:
         """A new model, extended by x's new labels in one mode, the rest held fixed.
