@@ -107,6 +107,16 @@ def sum_squares(values: Array, table: Array, length: int, out: Array) -> None:
         out[k] = total
 
 
+@kernel
+def pass_squares(values: Array, table: Array, amounts: Array, places: Array) -> None:
+    """Move each place on to the value at which the sum of the squares from there passes its amount."""
+    for k in range(len(places)):
+        left = amounts[k] - value_at(values, table, places[k]) ** 2
+        while left >= 0 and places[k] + 1 < len(values):
+            places[k] += 1
+            left -= value_at(values, table, places[k]) ** 2
+
+
 @register_jitable(inline="always")
 def _slot(position: Any, positions: Array, slots: Array) -> Any:
     """Where a position's id is in the hash table `slots`, or where it would go."""

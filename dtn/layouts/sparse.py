@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.kernels.columns import sum_squares
+from dtn.kernels.columns import pass_squares, sum_squares
 from dtn.layouts import any_network, placement, products
 from dtn.layouts.copies import Copy, first_copy
 from dtn.layouts.halo import Halo, SomeRows
@@ -25,7 +25,7 @@ from dtn.tensors.ordering import ascends
 from dtn.tensors.sparse import SparseTensor
 
 PROBE_ENTRIES = 1 << 16
-PROBE_BLOCK = 64
+PROBE_BLOCK = 32
 ENTRIES_PER_ROW = 16  # of a sorted copy, that take the memory of one row of sums
 
 Rooted = tuple[Copy, list[Halo]]
@@ -208,13 +208,8 @@ class SparseSource(Source):
         targets *= self.norm**2 / PROBE_ENTRIES
         targets = targets[(edges[0] <= targets) & (targets < edges[-1])]
         chosen = np.searchsorted(edges, targets, "right") - 1
-        # Only the blocks that hold a target are summed entry by entry.
-        needed, places = np.unique(chosen, return_inverse=True)
-        entries = (needed[:, None] * PROBE_BLOCK + np.arange(PROBE_BLOCK)).ravel()
-        entries = entries[entries < len(values)]
-        running = np.cumulative_sum(values[entries] ** 2, include_initial=True)
-        within = running[places * PROBE_BLOCK] + targets - edges[chosen]
-        picked = entries[np.searchsorted(running[1:-1], within, "right")]
+        picked = chosen * PROBE_BLOCK
+        pass_squares(values.codes, values.table, targets - edges[chosen], picked)
         picked = picked[values[picked] != 0]
         return Probe(np.stack([column[picked] for column in self._read], 1, dtype=np.int64), values[picked])
 
