@@ -13,6 +13,7 @@ from dtn.networks.core import BLOCK_ENTRIES, Core
 from dtn.networks.network import Network
 from dtn.networks.objective import FittedObjective
 from dtn.networks.running import RunningContraction
+from dtn.networks.tabulating import tables_for
 from dtn.parallel import memory, threads
 from dtn.parallel.directory import Directory
 from dtn.parallel.group import Group
@@ -101,32 +102,19 @@ class Factorization(HasAxes):
             rows = rows[(np.arange(len(rows)), *coords[:, modes[1:]].T)]
         return rows, BATCH + bonds
 
-    def _folded(self, count: int) -> "Factorization | None":
-        """A Tucker model with its core multiplied into its shortest factor, if so many values repay that."""
-        if self.kind != "tucker" or self.group.size > 1:
-            return None
-        network, whole = self.network, self.cores[0].values
-        short = min(range(1, len(self.cores)), key=lambda core: len(self.cores[core].values))
-        factor, terms, cores = self.cores[short], list(network.terms), list(self.cores)
-        if len(factor.values) > min(count // 4, 8 * BATCH_ENTRIES * network.width(short) // whole.size):
-            return None
-        mode, bond = network.stored(short)[0], network.bonds(short)
-        operands = [(np.asarray(factor.values), mode + bond), (np.asarray(whole), terms[0])]
-        terms[short] = mode + terms[0].replace(bond, "")
-        cores[short] = Core(np.ascontiguousarray(contract(operands, terms[short])), factor.positions)
-        return replace(self, kind="network", network=replace(network, terms=(*terms[1:],)), cores=cores[1:])
-
     def predict(self, coords: Array) -> Array:
         """The values at (count, order) valid positions; each process may pass different ones."""
-        if folded := self._folded(len(coords)):
-            return folded.predict(coords)
-        network, cores = self.network, range(len(self.cores))
+        network, tables = self.network, tables_for(self, len(coords))
+        cores = [core for core in range(len(self.cores)) if not any(core in each.cores for each in tables)]
         terms = [BATCH * bool(network.modes(core)) + network.bonds(core) for core in cores]
-        widths = [math.prod(core.values.shape[1:]) for core in self.cores if core.positions is not None]
+        terms += [BATCH + table.bonds for table in tables]
+        widths = [math.prod(self.cores[core].values.shape[1:]) for core in cores if network.modes(core)]
+        widths += [table.rows[0].size for table in tables]
         widest = max(*widths, plan(terms, BATCH, {**network.ranks, BATCH: 1024}).largest // 1024)
 
         def values(part: Array) -> Array:
-            return contract([self.slices(core, part) for core in cores], BATCH)
+            operands = [self.slices(core, part) for core in cores]
+            return contract(operands + [table.slices(part) for table in tables], BATCH)
 
         if self.group.size == 1:  # nothing is exchanged, so batches can be small and go to threads
             return np.concatenate(

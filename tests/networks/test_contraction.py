@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from explicit import NETWORKS
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dtn
 from dtn.arrays import padded_copy
 from dtn.kernels import blocked
+from dtn.networks import tabulating
 from dtn.networks.contraction import contract
 
 
@@ -38,12 +40,15 @@ def test_outer_products_are_summed_over_empty_short_and_long_runs(height, width,
     np.testing.assert_allclose(found, [run.sum(axis=0) for run in np.split(terms, starts[1:-1])], atol=1e-12)
 
 
-@pytest.mark.parametrize("count", [5, 400])
-def test_a_tucker_model_predicts_alike_with_its_core_folded_in_or_not(count):
-    rng, shape = np.random.default_rng(0), (30, 7, 20, 9)
-    core = rng.normal(size=(9, 2, 8, 3))
-    factors = [rng.normal(size=pair) for pair in zip(shape, core.shape, strict=True)]
-    coords = rng.integers(shape, size=(count, 4))
-    rows = [factor[index] for factor, index in zip(factors, coords.T, strict=True)]
-    expected = np.einsum("abcd,na,nb,nc,nd->n", core, *rows)
-    np.testing.assert_allclose(dtn.Tucker(core, factors).predict(coords), expected, atol=1e-10)
+@pytest.mark.parametrize("count", [5, 30, 400])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_values_from_a_table_of_the_short_modes_are_the_models(name, count, monkeypatch):
+    monkeypatch.setattr(tabulating, "FEWEST_VALUES", 0)
+    expression, shape, ranks = NETWORKS[name]
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=shape)
+    data[1] = 0  # a sparse tensor's empty slice gets no row
+    x = dtn.SparseTensor(np.argwhere(data), data[data != 0], shape)
+    model = dtn.fit(x, ranks, expression, max_sweeps=0)
+    coords = rng.integers(shape, size=(count, len(shape)))
+    np.testing.assert_allclose(model.predict(coords), model.to_dense()[tuple(coords.T)], atol=1e-12)
