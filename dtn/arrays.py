@@ -37,6 +37,12 @@ def distinct_and_places(column: Array) -> tuple[Array, Array]:
     return (np.flatnonzero(present) + low).astype(column.dtype), (np.cumsum(present) - 1).take(shifted)
 
 
+def union(first: Array, second: Array) -> Array:
+    """`np.union1d` of ascending arrays, by merging them; NumPy would hash them, which takes far longer."""
+    merged = np.sort(np.concatenate([first, second]), kind="stable")
+    return merged[np.diff(merged, prepend=~merged[:1]) != 0]
+
+
 def joined_ranges(starts: Array, lengths: Array) -> Array:
     """The numbers of these ranges, end to end."""
     return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, union
 from dtn.fitting.problems.shared import SharedGram
 from dtn.kernels import rowwise
 from dtn.networks.core import BLOCK_ENTRIES, Core
@@ -53,9 +53,8 @@ class Unconstrained:
         """
         old = problem.model.cores[problem.core]
         if problem.stage.samples and old.positions is not None and new.positions is not None:
-            new = new.at(
-                np.union1d(old.positions, new.positions)
-            )  # a row that no sample hit has the solution 0
+            # A row that no sample hit has the solution 0.
+            new = new.at(union(old.positions, new.positions))
         before = (old if new.positions is None else old.at(new.positions)).padded
         after, width = new.padded, problem.design.width
         inner = problem.inner_product if last else None

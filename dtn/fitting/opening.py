@@ -18,6 +18,7 @@ from dtn.networks.factorization import Factorization
 
 SAMPLE_SWEEPS = 15
 SAMPLE_TOL = 1e-4
+LEAST_FIT = 0.005  # below it, a fit may have found only single entries, and thinning may hide the patterns
 TRACE = 1e-3  # of the mean size of a column's entries
 
 
@@ -33,7 +34,7 @@ def opening(parts: Parts, blank: Factorization, schedule: Schedule, number: int)
 
 
 def _fitted_to_slices(parts: Parts, blank: Factorization, dtype: str) -> Factorization | None:
-    """The same fit, of a sample of the slices. None if that would not be much smaller, or is too small."""
+    """The same fit, of a sample of the slices. None if that is not much smaller, or shows too little."""
     objective, whole = parts.objective, parts.objective.source
     assert isinstance(whole, SparseSource)
     x, scales = slice_sample(whole, objective.probe.coords, objective.seed)
@@ -46,6 +47,8 @@ def _fitted_to_slices(parts: Parts, blank: Factorization, dtype: str) -> Factori
     schedule = parts.objective.schedule(blank.network)
     state = State(opening(parts, source.adopted(blank), schedule, 0), schedule)
     loop.run(parts, state, options)
+    if state.history[-1].fit < LEAST_FIT:
+        return None
     model = state.model.released()
     cores = list(map(_unscaled, model.cores, scales))
     model = whole.adopted(replace(model, cores=cores))

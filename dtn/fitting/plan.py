@@ -75,8 +75,8 @@ class Plan:
             model = self.normalization.scaled(model, 1)
         signed = [core for core in roles.free if core not in roles.nonnegative]
         components = self.rank if family.has_components and not options.fixed else 0  # offsets stay last
-        model = family.public_form(model, options.dtype or "float64", signed, components)
-        return replace(model.released(), objective=self.fitted_objective(schedule))
+        model = family.public_form(model.released(), options.dtype or "float64", signed, components)
+        return replace(model, objective=self.fitted_objective(schedule))
 
 
 def _renamed(model: Factorization, network: Network, kind: str) -> Factorization:

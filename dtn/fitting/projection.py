@@ -1,12 +1,11 @@
 """Rows for the new labels of one mode, with the rest held fixed. Every process makes every call."""
 
-import logging
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, union
 from dtn.errors import InputError
 from dtn.fitting import loop
 from dtn.fitting.meter import Meter
@@ -77,8 +76,8 @@ def _new_entries(model: Factorization, x: SparseTensor, mode: int, is_array: boo
                 raise InputError(f"the model knows none of the data's labels in the mode {axes[ours].name!r}")
         columns.append(places[np.searchsorted(used, x.columns[theirs])])
     kept = np.all([column >= 0 for column in columns], axis=0)
-    if (lost := group.sum(int(np.count_nonzero(~kept & (columns[mode] >= 0))))) and group.process == 0:
-        logging.getLogger("dtn").warning(f"left out {lost:,} entries at labels that are new in other modes")
+    if lost := group.sum(int(np.count_nonzero(~kept & (columns[mode] >= 0)))):
+        group.say(f"left out {lost:,} entries at labels that are new in other modes")
     return SparseTensor.from_entries([column[kept] for column in columns], x.values[kept], axes, group)
 
 
@@ -142,14 +141,11 @@ def project(model: Factorization, x: Any, mode: int) -> Factorization:
     entries = _new_entries(model, entries, mode, isinstance(x, DenseTensor))
     model = replace(model, axes=entries.axes, cores=list(model.cores))
     if not entries.nnz:
-        if group.process == 0:
-            logging.getLogger("dtn").warning(
-                f"the data has no entries for new labels of {model.modes[mode]!r}"
-            )
+        group.say(f"the data has no entries for new labels of {model.modes[mode]!r}")
         return model
     new, old = _solved(model, entries, core, options), model.cores[core].moved(group, None)
     assert new.positions is not None and old.positions is not None
-    positions = np.union1d(old.positions, new.positions)
+    positions = union(old.positions, new.positions)
     values = old.local_rows(positions)
     values[np.searchsorted(positions, new.positions)] = new.values
     model.cores[core] = Core(values, positions)

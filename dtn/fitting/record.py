@@ -52,12 +52,10 @@ def best_start(plan: Plan, outcomes: list[Outcome]) -> tuple[Outcome, Record]:
     if others := [outcome.model for outcome in outcomes if outcome is not best]:
         scores = [plan.family.agreement(best.model, other, plan.roles.has_offsets) for other in others]
         run["agreement"] = sum(scores) / len(scores)
-        if plan.x.group.process == 0:
-            number = [outcome is best for outcome in outcomes].index(True) + 1
-            fits = ", ".join(f"{start.fit:.6f}" for start in run.starts)
-            logging.getLogger("dtn").info(
-                f"kept start {number} of {len(outcomes)}; fits {fits}; agreement {run.agreement:.3f}"
-            )
+        number = [outcome is best for outcome in outcomes].index(True) + 1
+        fits = ", ".join(f"{start.fit:.6f}" for start in run.starts)
+        message = f"kept start {number} of {len(outcomes)}; fits {fits}; agreement {run.agreement:.3f}"
+        plan.x.group.say(message, logging.INFO)
     return best, run
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dtn.arrays import union
 from dtn.errors import InputError
 from dtn.networks.alignment import aligned, matching_modes, on_group, translate
 from dtn.networks.core import Core
@@ -45,7 +46,7 @@ def _side_by_side(a: Factorization, b: Factorization, network: Network, number: 
     positions, bonds = None, network.bonds(number)
     shape = ours.values.shape[: len(network.modes(number))] + network.bond_shape(bonds)
     if ours.positions is not None and theirs.positions is not None:
-        positions = np.union1d(ours.positions, theirs.positions)
+        positions = union(ours.positions, theirs.positions)
         ours, theirs, shape = ours.at(positions), theirs.at(positions), (len(positions), *shape[1:])
     values = np.zeros(shape, np.result_type(ours.values.dtype, theirs.values.dtype))
     values[box_at([0] * len(shape), ours.values.shape)] = ours.values

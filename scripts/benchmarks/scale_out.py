@@ -31,6 +31,7 @@ sys.path[0] = str(Path(__file__).parents[1])  # for virtual_cluster
 SHARE = 250_000  # nonzeros for each process, in weak scaling
 SHAPE = 5_000, 10_000, 500  # of the power law on one process; each mode grows with the processes' cube root
 SWEEPS = 4
+FITS = 3  # of which the fastest counts, as with sweeps
 
 
 def report(**row):
@@ -62,7 +63,8 @@ def fit(x, args):
         return dtn.fit(share_of(x, group), args.rank, model=args.model, threads=1).run
 
     for processes in args.processes:
-        (run, *_), (cost,) = simulate(program, processes, args.bandwidth)
+        runs = (simulate(program, processes, args.bandwidth) for _ in range(FITS))
+        (run, *_), (cost,) = min(runs, key=lambda simulated: simulated.seconds)
         sampled = sum(step.samples is not None for step in run.history)
         found = dict(fit=run.fit, sweeps=run.sweeps, sampled=sampled)
         report(table="fit", tensor=args.tensor.stem, processes=processes, **found, **cost._asdict())

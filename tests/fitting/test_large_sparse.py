@@ -77,6 +77,13 @@ def test_a_tensor_with_one_heavy_entry_or_no_pattern_is_fitted_as_usual(large):
         assert 1 - dtn.fit(x, 2, max_sweeps=20).run.fit <= np.sqrt(8999) / x.norm() * 1.0001
 
 
+def test_patterns_too_thin_to_survive_the_sampling_are_still_found(large):
+    rng = np.random.default_rng(0)
+    coords = 300 * rng.integers(3, size=(90_000, 1)) + rng.integers(300, size=(90_000, 3))
+    x = dtn.SparseTensor(coords, np.ones(len(coords)))
+    assert dtn.fit(x, 3).run.fit == pytest.approx(dtn.fit(x, 3, init="svd").run.fit, rel=0.01)
+
+
 def test_a_fit_leaves_the_tensor_as_it_was_but_smaller(large):
     x = blocks()
     before = [array.copy() for array in (*x.columns, x.values)]

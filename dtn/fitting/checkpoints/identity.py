@@ -39,8 +39,8 @@ def _grid(firsts: list[Array], values: Array) -> tuple[Array, Array]:
 
 def _entries(x: Tensor) -> Iterator[tuple[Array, Array]]:
     if isinstance(x, SparseTensor):
-        for span in threads.spans(len(x.values), PIECE):
-            yield fingerprints([column[span] for column in x.columns]), x.values[span]
+        for span in threads.spans(len(x.coded_values), PIECE):
+            yield fingerprints([column[span] for column in x.coded_columns]), x.coded_values[span]
     elif isinstance(x, DenseTensor):
         for offset, slab in x.slabs(PIECE):
             yield _grid([np.arange(at, at + n) for at, n in zip(offset, slab.shape, strict=True)], slab)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, union
 from dtn.layouts import SparseSource
 from dtn.layouts.fibers import Fibers
 from dtn.layouts.known import HELD_SHARE
@@ -170,7 +170,7 @@ class NewObservations(Observations):
 
     def __init__(self, source: SparseSource, fibers: Fibers, core: Core) -> None:
         assert core.positions is not None
-        self.core = core.at(np.union1d(core.positions, source.positions[fibers.target]))
+        self.core = core.at(union(core.positions, source.positions[fibers.target]))
         super().__init__(source, fibers, None)
 
     @property

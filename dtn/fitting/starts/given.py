@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dtn.arrays import union
 from dtn.errors import InputError
 from dtn.fitting import structure
 from dtn.fitting.objectives.base import Objective
@@ -117,7 +118,7 @@ def with_new_rows(model: Factorization, core: int, source: Source, typical: bool
     assert old.positions is not None
     if not model.group.any(not np.array_equal(old.positions, owned) or not old.matrix.any(axis=1).all()):
         return old
-    positions = np.union1d(old.positions, owned)
+    positions = union(old.positions, owned)
     rows, count = np.array(old.at(positions).matrix), max(1, model.group.sum(len(old.values)))
     new = ~rows.any(axis=1) & find(owned, positions)[1]
     size = np.sqrt(model.group.sum(np.einsum("ir,ir->r", rows, rows)) / count)
