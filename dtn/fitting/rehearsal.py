@@ -51,15 +51,13 @@ def _stages(options: Options, methods: tuple[str, ...]) -> Iterator[Options]:
 
 def rehearse_fits(options: Options, order: int) -> None:
     """Compile what a fit of a sparse tensor of this order needs on one process."""
-    cases = [
-        (HUGE, *case)
-        for case in product(product((SHORT, LONG), repeat=order), (True, False), (1, LONG_FIBER))
-    ]
-    for factor, *kind in [(MIDDLING, (LONG,) * order, False), *cases]:
+    kinds = product(product((SHORT, LONG), repeat=order), (True, False), (1, LONG_FIBER))
+    cases = [(MIDDLING, _tensor((LONG,) * order, False)), *((HUGE, _tensor(*kind)) for kind in kinds)]
+    for factor, x in cases:
         with sizes.pretending(factor, most_in_16_bits=SHORT):
             # Leverage sampling falls back on the trees of sts-cp, whose kernels do not depend on the types.
             for stage in _stages(options, ("als", "leverage") if factor == HUGE else ("sts-cp",)):
-                fitted(_tensor(*kind), stage)
+                fitted(x, stage)
 
 
 def rehearse_tiles() -> None:

@@ -103,8 +103,8 @@ class SparseResiduals(Residuals):
 
         def add(span: slice) -> None:
             data, fitted = self.x.coded_values[span], np.asarray(self._fitted(span), np.float64)
-            ids = tuple(self.ids[mode][span].astype(np.uint32, copy=False) for mode in modes)
-            add_squares(ids, data, fitted, tuple(sums.values()))
+            ids = {mode: self.ids[mode][span].astype(np.uint32, copy=False) for mode in modes}
+            threads.each(lambda mode: add_squares(ids[mode], data, fitted, sums[mode]), modes)
 
         for span in self._spans():
             add(span)

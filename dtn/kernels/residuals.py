@@ -10,7 +10,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.kernels.counts import dot
 from dtn.kernels.jit import kernel
-from dtn.kernels.mttkrp import distance
+from dtn.kernels.mttkrp import ONE, distance
 from dtn.kernels.registers import load, prefetch, product
 
 
@@ -25,15 +25,19 @@ def add_values(ids: Any, factors: Any, weights: Array, out: Array, column: int, 
 
 
 @kernel
-def add_squares(ids: Any, data: Array, fitted: Array, sums: Any) -> None:
-    """For each k, sums[k][ids[k][n]] += the squares of data[n], of fitted[n], and of their difference."""
-    for n in range(len(data)):
-        of_data, of_model, of_residual = data[n] * data[n], fitted[n] * fitted[n], (data[n] - fitted[n]) ** 2
-        for k in range(len(ids)):  # in one loop, so that one mode's additions need not wait for each other
-            totals, row = sums[k], ids[k][n]
-            totals[row, 0] += of_data
-            totals[row, 1] += of_model
-            totals[row, 2] += of_residual
+def add_squares(ids: Array, data: Array, fitted: Array, sums: Array) -> None:
+    """sums[ids[n]] += the squares of data[n], of fitted[n], and of their difference."""
+    of_data = of_model = of_residual = 0.0
+    for n in range(np.uint64(len(ids))):
+        of_data += data[n] ** 2
+        of_model += fitted[n] ** 2
+        of_residual += (data[n] - fitted[n]) ** 2
+        # A run of one id is summed in registers, since additions to one place in memory wait for each other.
+        if n + ONE == len(ids) or ids[n + ONE] != ids[n]:
+            sums[ids[n], 0] += of_data
+            sums[ids[n], 1] += of_model
+            sums[ids[n], 2] += of_residual
+            of_data = of_model = of_residual = 0.0
 
 
 @kernel
