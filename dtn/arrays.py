@@ -37,10 +37,13 @@ def distinct_and_places(column: Array) -> tuple[Array, Array]:
     return (np.flatnonzero(present) + low).astype(column.dtype), (np.cumsum(present) - 1).take(shifted)
 
 
+def without_repeats(ascending: Array) -> Array:
+    return ascending[np.diff(ascending, prepend=~ascending[:1]) != 0]
+
+
 def union(first: Array, second: Array) -> Array:
     """`np.union1d` of ascending arrays, by merging them; NumPy would hash them, which takes far longer."""
-    merged = np.sort(np.concatenate([first, second]), kind="stable")
-    return merged[np.diff(merged, prepend=~merged[:1]) != 0]
+    return without_repeats(np.sort(np.concatenate([first, second]), kind="stable"))
 
 
 def joined_ranges(starts: Array, lengths: Array) -> Array:

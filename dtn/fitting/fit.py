@@ -7,9 +7,9 @@ from dataclasses import replace
 from dtn.errors import InputError
 from dtn.fitting import loop, record, structure, watchers
 from dtn.fitting.checkpoints.file import Checkpoint, as_resumed
+from dtn.fitting.first_model import first_model
 from dtn.fitting.meter import Meter
 from dtn.fitting.normalizing import Normalization
-from dtn.fitting.opening import opening
 from dtn.fitting.options import Options
 from dtn.fitting.parts import State, parts_for
 from dtn.fitting.plan import Plan, planned
@@ -98,7 +98,7 @@ def _run_start(
             adds_rows = bool(options.max_sweeps) and not isinstance(schedule, Finished)
             state = State(continued_start(given, parts.objective, adds_rows), schedule)
         else:
-            state = State(opening(parts, blank, schedule, number), schedule)
+            state = State(first_model(parts, blank, schedule, number), schedule)
     with watchers.watching(plan, checkpoint.watch, deadline) as watching:
         try:
             stop = loop.run(parts, state, options, watching)
@@ -109,7 +109,7 @@ def _run_start(
         with meter.phase("evaluate"):
             model, progress = state.model, Progress(projection_fit(source, state.model), fit_is_exact=True)
     else:
-        estimate_will_do = loop.is_hurried(stop, options) or state.schedule.may_end_narrow
+        estimate_will_do = loop.is_hurried(stop, options) or state.schedule.may_end_in_float32
         model, progress = loop.result(parts, state, estimate_will_do)
     return Outcome(model, progress, stop, state.schedule, state.history)
 
@@ -143,7 +143,7 @@ def _fit(x: Tensor, options: Options, start: Factorization | None) -> Factorizat
         # With a norm, the data can be read once more, and there is time for it.
         if norm is not None and (found := explained(model, x, norm, exact_sweeps)):
             model.explained = found.shares
-            if best.schedule.may_end_narrow and not of_starts["fit_is_exact"]:
+            if best.schedule.may_end_in_float32 and not of_starts["fit_is_exact"]:
                 of_starts.update(fit=found.fit, fit_is_exact=True)
     model.run = record.run_record(plan, model, entries, meter, of_starts)
     return model

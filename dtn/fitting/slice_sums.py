@@ -17,7 +17,7 @@ from dtn.parallel.routing import Route, scattered_owners
 from dtn.tensors.dense import DenseTensor
 from dtn.tensors.sparse import SparseTensor
 
-LARGE = 1 << 20  # entries, from which the explained shares are computed in single precision
+FLOAT32_ENTRIES = 1 << 20  # entries, from which the explained shares are computed in single precision
 # A decomposition by SVDs costs little more than the pass itself, which is felt from this many entries.
 HUGE = 1 << 23
 MANY_SWEEPS = 10
@@ -107,7 +107,7 @@ def explained(model: Factorization, x: Any, norm: float, exact_sweeps: int) -> E
     if isinstance(x, DenseTensor) and x.nnz > HUGE and exact_sweeps < MANY_SWEEPS:
         return None
     x = x.known() if model.objective.missing else x
-    dtype = np.float32 if at_least(x.nnz, LARGE) and 1e-10 < norm < 1e15 else np.float64
+    dtype = np.float32 if at_least(x.nnz, FLOAT32_ENTRIES) and 1e-10 < norm < 1e15 else np.float64
     shares = []
     for sums in slice_sums(model, x, list(range(len(x.shape))), dtype):
         kept = sums.data > 0

@@ -26,7 +26,7 @@ from dtn.tensors.entries import position_type
 LONG_FIBER = 4  # nonzeros, on average, that repay a branch for each fiber
 
 
-def run_starts(keys: Array, count: int) -> Array:
+def key_offsets(keys: Array, count: int) -> Array:
     """Where each key's run starts once the keys are sorted, and then their number."""
     return np.cumulative_sum(tallied(keys, count), include_initial=True).astype(np.uint64)
 
@@ -159,7 +159,7 @@ def _sorted_by_last(
     modes: list[int], numberings: Sequence[Numbering], ids: list[Array], values: Coded
 ) -> Copy:
     """`ids` has a column for each of `modes`."""
-    starts = run_starts(ids[-1], len(numberings[modes[-1]].positions))
+    starts = key_offsets(ids[-1], len(numberings[modes[-1]].positions))
     *moved, codes = threads.each(lambda array: scattered(ids[-1], starts, array), [*ids[:-1], values.codes])
     return Copy(
         [modes[-1], *modes[:-1]], numberings, starts, tuple(moved), codes, values.table, ids[-1].dtype

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dtn.arrays import Array
+from dtn.arrays import Array, without_repeats
 from dtn.kernels import columns as kernels
 from dtn.kernels.sizes import at_least, fits_16_bits
 from dtn.tensors.coded import Coded
@@ -30,8 +30,7 @@ def distinct(column: Array) -> Array:
     """The ascending int64 positions that occur."""
     size = int(column.max(initial=0)) + 1
     if not _table_pays(size, column):
-        ordered = np.sort(column)
-        return ordered[np.diff(ordered, prepend=~ordered[:1]) != 0].astype(np.int64)
+        return without_repeats(np.sort(column)).astype(np.int64)
     seen = np.zeros(size, bool)
     kernels.flag(column, seen)
     return np.flatnonzero(seen)

@@ -11,7 +11,7 @@ import numpy as np
 from dtn.arrays import Array
 from dtn.kernels import placing
 from dtn.layouts.clusters import clusters
-from dtn.layouts.copies import run_starts, scattered
+from dtn.layouts.copies import key_offsets, scattered
 from dtn.layouts.numbering import tallied
 from dtn.parallel.group import Group
 from dtn.parallel.routing import part_of, scramble
@@ -123,7 +123,7 @@ def best(group: Group, columns: Sequence[Coded], sizes: Sequence[int]) -> Array:
 
 def delivered(group: Group, destinations: Array, arrays: Sequence[Coded]) -> list[Array]:
     """The decoded entries at their destinations, ordered by sender. It takes less room than a Route."""
-    starts = run_starts(destinations, group.size)
+    starts = key_offsets(destinations, group.size)
     sent = np.diff(starts).astype(np.int64)
     arriving = group.transpose(sent)
     return [group.exchange(scattered(destinations, starts, array[:]), sent, arriving) for array in arrays]

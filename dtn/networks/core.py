@@ -18,6 +18,11 @@ T = TypeVar("T")
 BLOCK_ENTRIES = 1 << 16  # numbers in a block of rows that stays in cache
 
 
+def row_blocks(matrix: Array) -> list[slice]:
+    """Ranges of its rows that each stay in cache."""
+    return threads.spans(len(matrix), max(64, BLOCK_ENTRIES // matrix.shape[1]))
+
+
 def find(held: Array, wanted: Array) -> tuple[Array, Array]:
     """For each wanted position: a row of the ascending positions `held`, and whether it is that one."""
     if not len(held) or held[-1] - held[0] == len(held) - 1:  # no gaps, so nothing to search or read

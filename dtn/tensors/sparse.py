@@ -29,6 +29,7 @@ class SparseTensor(HasAxes):
 
     This process's entries are `columns` (the positions in each mode: uint32, or int64 in a mode
     longer than 2^32) and `values` (float64), in lexicographic order. No coordinate is on two processes.
+    A fit may replace those arrays, so ask for them again after it.
 
     >>> dtn.SparseTensor([[0, 1], [1, 2], [0, 1]], [1, 5, 2], shape=(2, 3)).to_dense()
     array([[0., 3., 0.],
@@ -118,7 +119,7 @@ class SparseTensor(HasAxes):
     ) -> "SparseTensor":
         """Wrap entries that already are as the class describes."""
         x = cls.__new__(cls)
-        x.coded_columns, x.coded_values = list(map(Coded.plain, columns)), Coded.plain(values)
+        x.columns, x.values = columns, values
         x.axes, x.group, x.nnz = tuple(axes), group, group.sum(len(values))
         return x
 
@@ -128,11 +129,19 @@ class SparseTensor(HasAxes):
         self.coded_columns = [column.decoded() for column in self.coded_columns]
         return [column.codes for column in self.coded_columns]
 
+    @columns.setter
+    def columns(self, columns: Sequence[Array]) -> None:
+        self.coded_columns = list(map(Coded.plain, columns))
+
     @property
     def values(self) -> Array:
         """The values of this process's entries."""
         self.coded_values = self.coded_values.decoded()
         return self.coded_values.codes
+
+    @values.setter
+    def values(self, values: Array) -> None:
+        self.coded_values = Coded.plain(values)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{axis.name}: {axis.size}" for axis in self.axes)
@@ -142,7 +151,7 @@ class SparseTensor(HasAxes):
         """The tensor of an entry-by-entry function, which must keep zero at zero."""
         x = copy.copy(self)
         with self.group.agreed():
-            x.coded_values = Coded.plain(function(self.values))
+            x.values = function(self.values)
             x.observed = None if self.observed is None else function(self.observed)
         return x
 

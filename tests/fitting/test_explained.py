@@ -51,7 +51,7 @@ def test_other_objectives_and_sampled_sweeps(options):
 @pytest.mark.parametrize(("large", "atol"), [(1 << 20, 1e-10), (0, 1e-5)])
 def test_the_paths_for_large_tensors(large, atol, monkeypatch):
     monkeypatch.setattr(residuals, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(slice_sums, "LARGE", large)
+    monkeypatch.setattr(slice_sums, "FLOAT32_ENTRIES", large)
     for x in (sparse(counts()), counts().astype(np.uint8)):
         check(dtn.fit(x, 3, method="als", max_sweeps=2), counts(), atol)
 

@@ -5,7 +5,7 @@ import pytest
 from virtual_cluster import share_of, simulate
 
 import dtn
-from dtn.fitting import opening
+from dtn.fitting import first_model
 from dtn.fitting.schedules.exchange import _mixers
 from dtn.kernels import sizes
 from dtn.layouts import SparseSource
@@ -65,7 +65,7 @@ def test_an_exact_tensor_still_ends_in_float64(large):
 @pytest.mark.parametrize("options", [{}, {"dtype": "float64"}, {"normalize": 0}, {"starts": 2}])
 def test_it_works_with_other_options_where_a_process_has_little(large, monkeypatch, options):
     x, opened = blocks(), []
-    monkeypatch.setattr(opening, "slice_sample", lambda *given: opened.append(1) or slice_sample(*given))
+    monkeypatch.setattr(first_model, "slice_sample", lambda *given: opened.append(1) or slice_sample(*given))
     fits = simulate(lambda group: dtn.fit(share_of(x, group), 6, threads=1, **options).run.fit, 9).results
     assert opened and fits[0] > 0.99 * dtn.fit(x, 6, init="svd", **options).run.fit
 
@@ -75,6 +75,12 @@ def test_a_tensor_with_one_heavy_entry_or_no_pattern_is_fitted_as_usual(large):
     for heaviest in (1e6, 1):
         x = dtn.SparseTensor(coords, np.append(heaviest, np.ones(8999)))
         assert 1 - dtn.fit(x, 2, max_sweeps=20).run.fit <= np.sqrt(8999) / x.norm() * 1.0001
+
+
+@pytest.mark.parametrize("scale", [1e160, 1e-170])
+def test_values_whose_squares_do_not_fit_are_refused(large, scale):
+    with pytest.raises(dtn.InputError, match="rescale"):
+        dtn.fit(blocks().mapped(lambda values: values * scale), 2)
 
 
 def test_patterns_too_thin_to_survive_the_sampling_are_still_found(large):
@@ -92,7 +98,7 @@ def test_a_fit_leaves_the_tensor_as_it_was_but_smaller(large):
     assert x.coded_values.codes.itemsize == 2
     for old, new in zip(before, (*x.columns, x.values), strict=True):
         assert np.array_equal(old, new) and old.dtype == new.dtype
-    x.values[:] *= 2
+    x.values *= 2
     assert x.norm() == pytest.approx(2 * np.linalg.norm(before[-1]))
 
 

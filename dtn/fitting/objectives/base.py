@@ -78,6 +78,8 @@ class Objective(ABC):
 
     @cached_property
     def probe(self) -> Probe:
+        if self.source.readable:  # a probe draws by squares, which must neither overflow nor vanish
+            sizing.usable_norm(self.source.norm)
         return self.source.probe(self.seed)
 
     @cached_property

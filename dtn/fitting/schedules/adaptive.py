@@ -31,7 +31,7 @@ class Adaptive(Escaping):
         return self.samples is not None
 
     @property
-    def may_end_narrow(self) -> bool:
+    def may_end_in_float32(self) -> bool:
         return self.thrifty and (self.fit is None or self.fit < LOOSE_FIT)
 
     @property
@@ -39,6 +39,7 @@ class Adaptive(Escaping):
         return Exchange(candidates=16, most=8) if self.thrifty else Exchange()
 
     def _exchanges_are_spent(self, gain: float, fit: float, tol: float) -> bool:
+        """Whether this sweep followed an exchange that gained too little for another to be worth its cost."""
         tried = self.exchanges and not self.waited and not self.in_search
         return self.thrifty and tried and abs(gain) < WORTH_REPEATING * least_gain(fit, tol)
 
@@ -47,9 +48,11 @@ class Adaptive(Escaping):
         if left < 2 and (sweep > 1 or not left):
             self.samples = None
             self.opening = False
-        if not left and not self.may_end_narrow:
+        if not left and not self.may_end_in_float32:
             self.dtype = self.final_dtype
-        self.rough = self.samples is not None or (self.dtype != self.final_dtype and not self.may_end_narrow)
+        self.rough = self.samples is not None or (
+            self.dtype != self.final_dtype and not self.may_end_in_float32
+        )
         if self.samples is not None and not self.opening:
             return Stage(self.samples, self.dtype, self.penalty, check="estimate", by_inclusion=True)
         return self._with_escape(
@@ -85,7 +88,7 @@ class Adaptive(Escaping):
             self.waited = 0
         self.relaxation = 0.0 if fast or gain < 0 else min(0.85, max(0.45, 1.12 * self.relaxation))
         # Near a perfect fit, or with little gain, float32's rounding is all that is left to see.
-        if fit > 0.98 or (not self.may_end_narrow if flat else gain < 1e-5 * fit):
+        if fit > 0.98 or (not self.may_end_in_float32 if flat else gain < 1e-5 * fit):
             self.dtype = self.final_dtype
         verdict = self._verdict(fit, flat, tol)
         return verdict._replace(converged=verdict.converged and not self.rough)

@@ -46,7 +46,7 @@ class Schedule:
         return self.always_samples
 
     @property
-    def may_end_narrow(self) -> bool:
+    def may_end_in_float32(self) -> bool:
         """Whether the last sweep can be in float32, and leave it to the finishing pass to find the fit."""
         return False
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dtn.arrays import Array, padded_zeros
 from dtn.layouts.source import Probe, Source
-from dtn.networks.core import BLOCK_ENTRIES, Core, find
+from dtn.networks.core import Core, find, row_blocks
 from dtn.networks.factorization import Factorization
 from dtn.networks.gram import inverse
 from dtn.parallel import threads
@@ -29,10 +29,6 @@ def _seeds(model: Factorization, probe: Probe, count: int) -> Array:
     targets = totals[-1] * (np.arange(count) + 0.5) / count
     mine = targets[(totals[group.process] <= targets) & (targets < totals[group.process + 1])]
     return group.concatenate(probe.coords[np.searchsorted(running[:-1], mine - totals[group.process])])
-
-
-def _blocks(matrix: Array) -> list[slice]:
-    return threads.spans(len(matrix), max(64, BLOCK_ENTRIES // matrix.shape[1]))
 
 
 def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[list[Core], list[Array], Array]:
@@ -59,7 +55,7 @@ def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[lis
             rows[span] -= factor[span] @ others
             return np.vstack([factor[span].T @ rows[span], np.einsum("ic,ic->c", rows[span], rows[span])])
 
-        sums = group.sum(np.sum(threads.each(subtract_model, _blocks(factor)), axis=0, dtype=np.float64))
+        sums = group.sum(np.sum(threads.each(subtract_model, row_blocks(factor)), axis=0, dtype=np.float64))
         divisors = np.where(sums[-1] > 0, np.sqrt(sums[-1]), 1)
         rows *= (1 / divisors).astype(dtype)
         trial.cores[core], overlaps[core] = (
@@ -114,7 +110,7 @@ def _mixed(old: Core, candidates: Core, mixer: Array) -> Core:
     def fill(span: slice) -> None:
         rows[span, :rank] = old.matrix[span] @ mixer[:rank] + candidates.matrix[span] @ mixer[rank:]
 
-    threads.each(fill, _blocks(rows))
+    threads.each(fill, row_blocks(rows))
     return Core.from_padded(rows, (rank,), old.positions)
 
 

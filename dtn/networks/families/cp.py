@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dtn.arrays import Array
-from dtn.networks.core import BLOCK_ENTRIES, Core
+from dtn.networks.core import Core, row_blocks
 from dtn.networks.factorization import Factorization
 from dtn.networks.families.general import Masks, SumOfTerms
 from dtn.networks.matching import factor_match
@@ -49,10 +49,6 @@ class CP(SumOfTerms):
         return factor_match(components(a), components(b))
 
 
-def _blocks(matrix: Array) -> list[slice]:
-    return threads.spans(len(matrix), max(64, BLOCK_ENTRIES // matrix.shape[1]))
-
-
 def _squares_and_cubes(model: Factorization, core: int, scales: Array) -> Array:
     """Their sums in float64, for each column over its scale."""
     matrix = model.cores[core].matrix
@@ -62,7 +58,7 @@ def _squares_and_cubes(model: Factorization, core: int, scales: Array) -> Array:
         squares = unit * unit
         return np.stack([np.ones(len(unit)) @ squares, np.einsum("ir,ir->r", squares, unit)])
 
-    return model.group.sum(np.sum(threads.each(sums, _blocks(matrix)), axis=0))
+    return model.group.sum(np.sum(threads.each(sums, row_blocks(matrix)), axis=0))
 
 
 def _unit_columns(model: Factorization, dtype: str, signed: Sequence[int], sorted_columns: int) -> Array:
@@ -91,5 +87,5 @@ def _rearranged(core: Core, order: Array, scales: Array, dtype: str) -> Core:
         rows = core.matrix[span].astype(np.float64, copy=False)
         out[span] = rows @ mixer if len(order) <= 128 else rows.take(order, 1) * scales
 
-    threads.each(fill, _blocks(out))
+    threads.each(fill, row_blocks(out))
     return Core(out, core.positions)

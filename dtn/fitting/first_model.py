@@ -22,7 +22,7 @@ LEAST_FIT = 0.005  # below it, a fit may have found only single entries, and thi
 TRACE = 1e-3  # of the mean size of a column's entries
 
 
-def opening(parts: Parts, blank: Factorization, schedule: Schedule, number: int) -> Factorization:
+def first_model(parts: Parts, blank: Factorization, schedule: Schedule, number: int) -> Factorization:
     """For start `number`, counted from 0. `blank` has no cores."""
     objective, options = parts.objective, parts.objective.options
     if opens_on_slices(objective.source, options) and (
@@ -42,11 +42,13 @@ def _fitted_to_slices(parts: Parts, blank: Factorization, dtype: str) -> Factori
         return None
     source = SparseSource(x, whole.groups)
     source.own_touched_rows()
-    options = replace(objective.options, max_sweeps=SAMPLE_SWEEPS, tol=SAMPLE_TOL, dtype="float32")
+    sample_dtype = objective.options.dtype or "float32"
+    options = replace(objective.options, max_sweeps=SAMPLE_SWEEPS, tol=SAMPLE_TOL, dtype=sample_dtype)
     parts = parts_for(source, options, parts.family, objective.roles, objective.seed + 1, Meter(x.group))
     schedule = parts.objective.schedule(blank.network)
-    state = State(opening(parts, source.adopted(blank), schedule, 0), schedule)
-    loop.run(parts, state, options)
+    # A sample that is still large starts from a sample of its own.
+    state = State(first_model(parts, source.adopted(blank), schedule, 0), schedule)
+    loop.run(parts, state, options)  # never cut short, or a resumed fit would differ from an unbroken one
     if state.history[-1].fit < LEAST_FIT:
         return None
     model = state.model.released()
