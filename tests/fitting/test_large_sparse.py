@@ -109,3 +109,16 @@ def test_an_exchange_takes_each_pattern_once_and_only_for_weaker_components():
     assert np.allclose(
         np.prod([columns @ mixer for mixer in mixers], axis=0), np.eye(6)[:, [3, 4, 2]] * [5, 4, 9]
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_heavy_blocks_beside_a_large_one_all_get_a_component(large, seed):
+    """A spare component tends to hide among others here, where no single core can take over its work."""
+    rng, coords, values, at = np.random.default_rng(seed), [], [], 0
+    for side, weight in [(24, 1), *((3, 8 * rng.uniform(0.3, 1.5)) for _ in range(24))]:
+        block = weight * np.einsum("i,j,k->ijk", *(rng.random((3, side)) + 0.5))
+        coords.append(np.argwhere(block) + at)
+        values.append(block.ravel())
+        at += side
+    x = dtn.SparseTensor(np.concatenate(coords), np.concatenate(values))
+    assert dtn.fit(x, 25, seed=seed).run.fit > 0.9999

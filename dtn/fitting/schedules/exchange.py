@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dtn.fitting.parts import Parts, State
 
 PASSES = 3
+UNTANGLING_SWEEPS = 8
 
 
 def _seeds(model: Factorization, probe: Probe, count: int) -> Array:
@@ -49,7 +50,7 @@ def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[lis
     def iterate(core: int) -> Array:
         positions, trial.cores[core] = trial.cores[core].positions, trial.cores[core].emptied()
         padded, factor = source.project(trial, core), factors[core]
-        rows, others = padded[:, :count], np.prod(overlaps[:core] + overlaps[core + 1 :], axis=0)
+        rows, others = padded[:, :count], _others(overlaps, core)
 
         def subtract_model(span: slice) -> Array:
             rows[span] -= factor[span] @ others
@@ -68,17 +69,47 @@ def _candidates(source: Source, model: Factorization, seeds: Array) -> tuple[lis
     return trial.cores, overlaps, weights
 
 
-def _least_useful(grams: list[Array]) -> tuple[float, int, int, Array]:
-    """(rise in squared error, core, column, its share in each other column), if that core alone makes up."""
-    options = []
-    for core, own in enumerate(grams):
-        others = np.prod(grams[:core] + grams[core + 1 :], axis=0)
-        # The small ridge makes a column that the others span free to drop.
-        root = inverse(others + np.diag(1e-9 * others.diagonal() + 1e-200))
-        rises = own.diagonal() / root.diagonal()
-        column = int(rises.argmin())
-        options.append((float(rises[column]), core, column, -root[column] / root[column, column]))
-    return min(options, key=lambda option: option[0])
+def _inverse(gram: Array) -> Array:
+    """The small ridge makes a column that the others span free to drop."""
+    return inverse(gram + np.diag(1e-9 * gram.diagonal() + 1e-200))
+
+
+def _others(matrices: list[Array], core: int) -> Array:
+    return np.prod(matrices[:core] + matrices[core + 1 :], axis=0)
+
+
+def _without(grams: list[Array], column: int, first: int, solves: int) -> tuple[float, list[Array]]:
+    """The other components take over a column's work, by ALS within the model's own columns.
+
+    Returns the rise in squared error, and for each core the matrix that makes its new columns from its old.
+    """
+    kept = np.delete(np.eye(len(grams[0])), column, axis=1)
+    mixers, across = [kept] * len(grams), [gram @ kept for gram in grams]
+    own = [kept.T @ each for each in across]
+    for step in range(solves):
+        core = (first + step) % len(grams)
+        mixers[core] = _others(across, core) @ _inverse(_others(own, core))
+        across[core] = grams[core] @ mixers[core]
+        own[core] = mixers[core].T @ across[core]
+    rise = np.prod(grams, axis=0).sum() - 2 * np.prod(across, axis=0).sum() + np.prod(own, axis=0).sum()
+    return float(rise), [np.insert(mixer, column, 0, axis=1) for mixer in mixers]
+
+
+def _dropping(grams: list[Array], limit: float, suspects: int) -> tuple[int, list[Array]] | None:
+    """A column whose loss raises the squared error by less than `limit`, and its mixers from `_without`."""
+    # What each column is worth if one core alone makes up for it.
+    rises = np.array(
+        [own.diagonal() / _inverse(_others(grams, core)).diagonal() for core, own in enumerate(grams)]
+    )
+    cores, least = rises.argmin(axis=0), rises.min(axis=0)
+    if least[column := int(least.argmin())] < limit:
+        return column, _without(grams, column, cores[column], 1)[1]
+    # A spare component can be so entangled with others that only all the cores together can do without it.
+    for column in np.argsort(least / (np.prod(grams, axis=0).diagonal() + 1e-200))[:suspects].tolist():
+        rise, mixers = _without(grams, column, cores[column], UNTANGLING_SWEEPS * len(grams))
+        if rise < limit:
+            return column, mixers
+    return None
 
 
 def _mixers(grams: list[Array], weights: Array, most: int, least_gain: float) -> list[Array] | None:
@@ -90,14 +121,13 @@ def _mixers(grams: list[Array], weights: Array, most: int, least_gain: float) ->
     mixers, likeness = [np.eye(len(gram), rank) for gram in grams], np.prod(grams, axis=0)[rank:, rank:]
     for made in range(most):
         best = int(weights.argmax())
-        rise, absorber, column, shares = _least_useful(
-            [m.T @ g @ m for m, g in zip(mixers, grams, strict=True)]
-        )
-        if weights[best] ** 2 <= max(1.2 * rise, least_gain):
+        present = [mixer.T @ gram @ mixer for mixer, gram in zip(mixers, grams, strict=True)]
+        worth = weights[best] ** 2
+        if worth <= least_gain or not (dropped := _dropping(present, worth / 1.2, most // 2)):
             return mixers if made else None
-        mixers[absorber] += np.outer(mixers[absorber][:, column], shares)
+        column, changes = dropped
+        mixers = [mixer @ change for mixer, change in zip(mixers, changes, strict=True)]
         for mixer in mixers:
-            mixer[:, column] = 0
             mixer[rank + best, column] = weights[best] ** (1 / len(mixers))
         weights = np.maximum(weights - weights[best] * likeness[best], 0)  # several may find one pattern
     return mixers
