@@ -285,6 +285,47 @@ def test_large_blocks_are_cut_outside_quotes(write, monkeypatch, labels):
 
 
 @pytest.mark.mpi
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "d,a,1 d,about,1 d,all,2 d,be,5 d,cat,1",
+        "d,a,1 d,about,1 d,after,2 d,all,4 d,be,5 d,cat,1",
+        "d,all,2 d,be,3 d,cat,1",
+        "d,BP,1 d,Eni,2 d,Total,3 d,Shell,7",
+        "d,a,4000 d,b,3000 d,c,3000 d,Total,10001 d,e,7",
+        " ".join(f"{group},g{n},{n + 0.5}" for n in range(30) for group in ("AML", "ALL")),
+        " ".join(f"{group},g{n},{n * 100}" for n in range(30) for group in ("ALL", "AML")),
+    ],
+    ids=short,
+)
+def test_a_real_label_may_add_up_others_by_chance(write, rows):
+    x = dtn.read(write("t.csv", "\n".join(["u,i,v", *rows.split()])), value="v")
+    assert x.nnz == len(rows.split())
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("a,x,1 a,y,2 a,Total,3 b,x,1 b,y,1 b,Total,2", "2 rows with 'Total' as i.*--na 'Total'"),
+        ("a,x,1 a,y,2 a,z,2 Subtotal,z,5 b,x,9", "1 row with 'Subtotal' as u"),
+        ("a,x,700 a,y,800 a,all,1500 b,x,9", "1 row with 'all' as i"),
+        ("All,x,3 F,x,1 M,x,2 All,y,9 F,y,4 M,y,5 All,z,2 F,z,2", "3 rows with 'All' as u"),
+        ("a,x,1 a,y,2 a,All,3 All,x,1 All,y,7 All,All,8 b,x,4 b,y,5 b,All,9", "as i.*delete them"),
+    ],
+    ids=short,
+)  # fmt: skip
+def test_a_refusal_of_totals_names_the_rows_and_a_safe_cure(write, rows, cause):
+    with pytest.raises(dtn.InputError, match=f"seems to hold totals.*{cause}"):
+        dtn.read(write("t.csv", "\n".join(["u,i,v", *rows.split()])), value="v")
+
+
+def test_a_doubtful_total_is_kept_with_a_line(write, caplog):
+    assert dtn.read(write("t.csv", "u,i,v\na,x,1\na,y,2\na,all,3\nb,x,9\n"), value="v").sum() == 15
+    assert "kept 1 row with 'all' as i" in caplog.text
+
+
+@pytest.mark.mpi
 def test_a_total_in_a_frame():
     import polars
 

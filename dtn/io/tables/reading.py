@@ -99,7 +99,7 @@ def read_table(group: Group, source: sources.Files | Any, options: Options) -> S
     table.scan(group, totals.records, collector.add)
     for records in totals.others(group):
         collector.add(records)
-    totals.question_middle_rows(group)
+    totals.question_middle_rows(group, names)
     collector.flush()
     report_left_out(group, collector.left_out)
     entries = collector.entries

@@ -6,6 +6,7 @@ the middle are among the entries by then, so they are refused, with the option t
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from dtn.io import arrow
 from dtn.io.options import quoted
 from dtn.io.tables.cells import CellReader, Records
 from dtn.io.tables.columns import Batch
-from dtn.io.tables.middle_totals import ROUNDING, TOTAL_WORDS, MiddleRows, cure_for
+from dtn.io.tables.middle_totals import EVERYDAY_WORDS, ROUNDING, TOTAL_WORDS, MiddleRows, cure_for
 from dtn.parallel.group import Group
 
 _NOTE_ROWS = 20  # that lack a key, and may lie between a total and the end of its table
@@ -129,20 +130,30 @@ class Totals:
             group.say(note)
         return others
 
-    def question_middle_rows(self, group: Group) -> None:
+    def question_middle_rows(self, group: Group, modes: Sequence[str]) -> None:
         """Once `others` has been called. Every process makes this call."""
-        for name, label in self.middle.totals(group):
-            cause = f"{name} seems to hold totals: its {quoted(label)} rows add up others; {cure_for(label)}"
-            if "" not in self.reader.na:
-                raise InputError(f"{cause}, and --na '' keeps them")
-            group.say(cause)
+        matches, in_data = self.middle.matches(group)
+        for name, mode, label, count, convincing in matches:
+            rows = f"{count:,} row{'s' * (count != 1)} with {quoted(label)} as {modes[mode]}"
+            cure = cure_for(label)
+            if label in in_data:
+                cure = "delete them from the file, as other rows have that label too"
+            if convincing and "" not in self.reader.na:
+                raise InputError(
+                    f"{name} seems to hold totals: other rows add up to its {rows}. "
+                    f"If such rows are totals, {cure}. If they are data, --na '' keeps them"
+                )
+            group.say(f"kept {rows} in {name}, to which others add up; if such rows are totals, {cure}")
 
     def _is_total(self, suspect: _Suspect, rest: float) -> bool:
         if not self.reader.options.value:  # rows are counted, so only the labels can tell
             return len(suspect.keys) == len(suspect.row.columns) and all(
                 map(TOTAL_WORDS.fullmatch, suspect.keys)
             )
-        if suspect.value and any(math.isclose(times * suspect.value, rest) for times in (2, 3)):
+        words = list(filter(TOTAL_WORDS.fullmatch, suspect.keys))
+        # A real label is often half or a third of a small table. If it has subtotals, their own sum tells.
+        telling = len(words) > 1 or not EVERYDAY_WORDS.fullmatch(words[0])
+        if telling and suspect.value and any(math.isclose(times * suspect.value, rest) for times in (2, 3)):
             raise suspect.row.error(
                 0, f"this row looks like a total, and others like subtotals; {suspect.cure}"
             )
