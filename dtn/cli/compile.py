@@ -37,11 +37,11 @@ def command(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Compile the kernels for fits of sparse tensors, so that a large job has only to load them.
+    """Compile the kernels for sparse fits and for searches, so that a large job has only to load them.
 
     Run it on the job's kind of processor, and with the job's options from the list below.
     """
-    from dtn.fitting.rehearsal import rehearse_fits, rehearse_sharing, rehearse_tiles
+    from dtn.fitting.rehearsal import rehearse_fits, rehearse_search, rehearse_sharing, rehearse_tiles
 
     options["target"] = 0 if options["loss"] == "softmax" else None  # any target takes the same kernels
     fits = [Options(rank=each, **options) for each in parse_ranks(rank, "--rank")]
@@ -50,6 +50,7 @@ def command(
             _rehearse_reading(order)
             rehearse_sharing(order)
             rehearse_tiles()
+            rehearse_search()
             for fit in fits:
                 logging.getLogger("dtn").info(f"compiling for rank {fit.rank}")
                 rehearse_fits(fit, order)

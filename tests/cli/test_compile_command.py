@@ -6,6 +6,8 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 import dtn, dtn.cli
 from dtn.kernels import sizes
+from dtn.layouts.numbering import LARGE
+from dtn.similarity import screening
 
 def versions():
     modules = [module for name, module in sys.modules.items() if name.startswith("dtn.kernels.")]
@@ -32,6 +34,16 @@ def job(group):
 for factor in (1, 1000):
     with sizes.pretending(factor, 1000):
         simulate(job, 3)
+
+# Widely spaced positions, in a tensor that counts as large though the sample of its slices does not.
+x = dtn.SparseTensor(coords * 1000, np.random.default_rng(0).random(len(coords)), repeats="sum")
+with sizes.pretending(LARGE // x.nnz + 1, 1000):
+    for options in ({}, {"method": "leverage", "samples": 500}):
+        dtn.fit(x, 2, max_sweeps=6, threads=1, **options)
+
+factors = [np.random.default_rng(0).normal(size=(rows, 4)) for rows in (1 << 18, 4)]
+screening.CODED_ENTRIES = 1  # however many threads share the rows
+dtn.CP(None, factors).similar({0: 0})
 assert len(compiled) > 30 and versions() == compiled, versions() - compiled
 """
 
