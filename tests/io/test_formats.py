@@ -13,6 +13,7 @@ import scipy.sparse
 import dtn
 from dtn.io import sinks, text_files, writers
 from dtn.io.formats.native import write_tensor
+from dtn.kernels import sizes
 from dtn.parallel.launch import local
 from dtn.tensors.labels import TextLabels
 
@@ -73,6 +74,20 @@ def test_a_round_trip_keeps_values_and_labels_and_gives_the_same_file(group, sha
     if suffix in ("tns", "txt", "bin", "npy", "npz") and group.process == 0:
         dtn.write(make(ARRAY, comm=local()), alone := shared_path / f"alone.{suffix}")
         assert alone.read_bytes() == path.read_bytes()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("suffix", ["h5", "tns"])
+@pytest.mark.parametrize("entries", [2, 500])  # with two, a third process holds none and owns no row
+@pytest.mark.parametrize("factor", [1, 1 << 30])  # the fit of a large tensor also recodes its values
+def test_a_tensor_is_written_as_it_was_before_a_fit(shared_path, suffix, entries, factor):
+    rng, array = np.random.default_rng(0), np.zeros((30, 20, 10))
+    array.flat[rng.choice(array.size, entries, replace=False)] = rng.integers(1, 5, entries) / 3
+    x = sparse_of(array)
+    with sizes.pretending(factor, most_in_16_bits=1 << 16):
+        dtn.fit(x, 2, max_sweeps=2)
+    dtn.write(x, path := shared_path / f"x.{suffix}")
+    assert np.array_equal(dtn.read(path).to_dense(), array)
 
 
 @pytest.mark.mpi
