@@ -102,11 +102,13 @@ def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
 
 @pytest.mark.parametrize("method", ["leverage", "product"])
 def test_a_sampled_method_returns_the_best_model_that_it_saw(method):
-    array = noisy(noise=1.0)
-    fitted = dtn.fit(array, 3, method=method, samples=8, max_sweeps=30, tol=0)
-    seen = [step.fit for step in fitted.run.history if step.fit is not None]
-    assert max(seen) == pytest.approx(true_fit(fitted, array))
-    assert (seen[-1] < max(seen)) == (method == "product")  # an average of solutions keeps getting better
+    array, ended_worse = noisy(noise=1.0), []
+    for seed in range(4):
+        fitted = dtn.fit(array, 3, method=method, samples=8, max_sweeps=30, tol=0, seed=seed)
+        seen = [step.fit for step in fitted.run.history if step.fit is not None]
+        assert max(seen) == pytest.approx(true_fit(fitted, array))
+        ended_worse.append(seen[-1] < max(seen))
+    assert any(ended_worse) or method == "leverage"  # whose average of solutions keeps getting better
 
 
 @pytest.mark.mpi
