@@ -142,10 +142,11 @@ def test_threaded_products(monkeypatch, formula):
 
 
 @pytest.mark.parametrize("count, width, dtype", [(1, 1, float), (7, 25, np.float32), (10, 13, float)])
-def test_a_tall_product_in_registers(count, width, dtype):
+@pytest.mark.parametrize("together", [1, 2])
+def test_a_tall_product_in_registers(count, width, dtype, together):
     rng = np.random.default_rng(0)
     before, matrix = rng.normal(size=(count, width)), rng.normal(size=(width, width))
     rows = padded_copy(before, dtype)
-    inner = tall.multiply(rows, padded_copy(matrix, dtype), (0,) * rows.shape[1])
+    inner = tall.multiply(rows, padded_copy(matrix, dtype), (0,) * together, (0,) * rows.shape[1])
     assert np.allclose(rows, padded_copy(before @ matrix, dtype), atol=1e-5)
     assert inner == pytest.approx(np.vdot(before, before @ matrix), rel=1e-4)

@@ -57,11 +57,11 @@ class SharedGram(Problem):
         positions, rows = self.right_side()
         square = np.zeros((rows.shape[1],) * 2, rows.dtype)
         square[: len(matrix), : len(matrix)] = matrix
-        lanes = tall.lanes_for(rows) if rows.flags.c_contiguous else None
+        tile = tall.tile_for(rows) if rows.flags.c_contiguous else None
 
         def multiply(span: slice) -> float:
-            if lanes:
-                return tall.multiply(rows[span], square[: len(matrix)], lanes)
+            if tile:
+                return tall.multiply(rows[span], square[: len(matrix)], *tile)
             solved = rows[span] @ square
             inner = float(np.vdot(solved, rows[span]))
             rows[span] = solved
