@@ -1,11 +1,15 @@
 """What `auto` does with a large sparse tensor, on small ones that pretend to be."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from virtual_cluster import share_of, simulate
 
 import dtn
 from dtn.fitting import first_model
+from dtn.fitting.schedules.adaptive import Adaptive
+from dtn.fitting.schedules.escaping import ESCAPE_EVERY
 from dtn.fitting.schedules.exchange import _mixers
 from dtn.kernels import sizes
 from dtn.layouts import SparseSource
@@ -122,3 +126,9 @@ def test_small_heavy_blocks_beside_a_large_one_all_get_a_component(large, seed):
         at += side
     x = dtn.SparseTensor(np.concatenate(coords), np.concatenate(values))
     assert dtn.fit(x, 25, seed=seed).run.fit > 0.9999
+
+
+def test_the_last_sweep_may_begin_with_an_exchange():
+    schedule = Adaptive("float32", thrifty=True, exchanges=True, waited=ESCAPE_EVERY, fit=0.1)
+    assert not replace(schedule, fit=0.95).stage(3, 0).moves
+    assert schedule.stage(3, 0).moves

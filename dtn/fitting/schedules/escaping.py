@@ -40,7 +40,9 @@ class Escaping(Schedule):
 
     def _with_escape(self, stage: Stage, left: int) -> Stage:
         """The stage, or a try to escape in its place, if one is due and sweeps are left to follow it."""
-        if self.waited < ESCAPE_EVERY or left <= 2 or not (self.exchanges or self._may_search):
+        # A loose fit gains from an exchange at once. A close one needs sweeps to settle its last digits.
+        settling = 0 if self.may_end_in_float32 else 3
+        if self.waited < ESCAPE_EVERY or left < settling or not (self.exchanges or self._may_search):
             return stage
         self.waited = 0
         self.in_search = self._may_search
