@@ -10,6 +10,7 @@ search      the ten nearest by cosine, of 1,000 among 4 million slices of a rand
 import argparse
 import json
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import numpy as np
 
 import dtn
 from dtn.networks.alignment import on_group
+from dtn.parallel.group import Group
 from dtn.scaling.smooth import smooth
 from dtn.similarity.queries import Similarity
 
@@ -57,7 +59,8 @@ def search(candidates, processes):
     rng = np.random.default_rng(0)
     model = dtn.CP(np.ones(RANK), [rng.standard_normal((size, RANK)) for size in (candidates, 100, 100)])
     keys = rng.integers(candidates, size=1000)
-    return fastest(partial(on_group, model.factorization), lambda f: Similarity(f, [0]).top(keys), processes)
+    whole = replace(model.factorization, group=Group())  # one thread, as the simulation times no others
+    return fastest(partial(on_group, whole), lambda f: Similarity(f, [0]).top(keys), processes)
 
 
 def main():

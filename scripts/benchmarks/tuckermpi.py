@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from harness import Bench, Result
+from harness import THREAD_VARIABLES, Bench, Result
 
 RUNS = 2
 
@@ -33,7 +33,8 @@ def sthosvd(bench: Bench, raw: Path, shape: list[int], error: float, processes: 
         path.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
         launcher = [*shlex.split(bench.args.peer_mpiexec), "-n", processes]
         words = [*launcher, bench.args.tuckermpi.resolve(), "--parameter-file", path]
-        if not (result := bench.command(["env", "OPENBLAS_NUM_THREADS=1", *words], processes)):
+        one_thread = [f"{name}=1" for name in THREAD_VARIABLES]
+        if not (result := bench.command(["env", *one_thread, *words], processes)):
             return {}
         text = result.pop("stdout")
         ranks = re.findall(r"Global tensor size after .*: ([\d ]+),", text)[-1].split()
