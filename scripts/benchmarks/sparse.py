@@ -88,7 +88,9 @@ class Case:
 
     def default(self) -> None:
         if (peer := self.splatt()) and (ours := self.fit_command()):
-            self.traces = {"SPLATT": peer["trace"], "dtn": ours["trace"]}
+            start = ours["phases"]["start"]  # it sweeps over a sample, so it counts
+            trace = [[start + seconds, fit] for seconds, fit in ours["trace"]]
+            self.traces = {"SPLATT": peer["trace"], "dtn": trace}
             notes = (
                 f"fit {ours['fit']:.4f} after {len(ours['trace'])} sweeps; SPLATT {peer['trace'][-1][1]:.4f}"
             )
@@ -153,7 +155,7 @@ def plot(cases: list[Case], path: Path) -> None:
         target = TARGET_SHARE * case.traces["SPLATT"][-1][1]
         axes.axhline(target, color="grey", linestyle=":", label="99% of SPLATT's last fit")
         title = f"{case.name}, {case.cores} core{'s' * (case.cores > 1)}"
-        axes.set(title=title, xlabel="seconds in sweeps", ylabel="fit", xscale="log")
+        axes.set(title=title, xlabel="seconds in the start and the sweeps", ylabel="fit", xscale="log")
         axes.legend(loc="lower right", fontsize="small")
     picture.savefig(path, dpi=110)
 
