@@ -14,6 +14,7 @@ from dtn.analysis.plots import Plot
 
 DOCS = Path(__file__).parents[1] / "docs"
 METHODS = {"als": "exact", "leverage": "sampled"}
+MODELS = {"cp": "", "tucker": " Tucker", "tt": " train", "tr": " ring"}
 JOBS = {"cp": "dense CP", "tucker": "dense Tucker", "bound": "Tucker to a bound", "search": "search"}
 PACKETS = 6_900_000_000  # nonzeros
 
@@ -27,7 +28,7 @@ def series(rows):
         elif row["table"] == "fit":
             strong[f"{row['tensor']}, whole fit"][row["processes"]] = row
         elif row["table"] in ("sweeps", "weak"):
-            what = METHODS[row["method"]] + ("" if row["model"] == "cp" else f" {row['model']}")
+            what = METHODS[row["method"]] + MODELS[row["model"]]
             (weak if row["table"] == "weak" else strong)[f"{row['tensor']}, {what}"][row["processes"]] = row
     return strong, weak
 
@@ -40,7 +41,8 @@ def draw(panel, jobs, ideal, title, quantity):
     counts = sorted({count for runs in jobs.values() for count in runs})
     panel.plot(counts, [ideal(count) for count in counts], "--", color="grey", label="ideal")
     for job, runs in jobs.items():
-        panel.plot(*zip(*gains(runs).items(), strict=True), marker="o", label=job)
+        if len(runs) > 2:  # two points make no curve, and the table has them
+            panel.plot(*zip(*gains(runs).items(), strict=True), marker="o", label=job)
     panel.set_xscale("log", base=2)
     panel.set_xticks(counts, map(str, counts))
     panel.set(title=title, xlabel="simulated processes", ylabel=quantity)
