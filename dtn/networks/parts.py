@@ -72,8 +72,10 @@ def _absorb(terms: dict[int, str], cores: dict[int, Core], number: int, model: F
     """Multiply a core that has lost its modes into a neighbour: one with no mode, or else the nearest."""
     ranks, term = model.network.ranks, terms[number]
     others = [other for other in terms if other != number]
+    # Across the bond that joins its two ends, a train would become a ring.
+    links = without(term, model.network.terms[0][0]) if model.kind == "tt" else term
     host = min(
-        others, key=lambda k: (not only(terms[k], term), cores[k].positions is not None, abs(k - number))
+        others, key=lambda k: (not only(terms[k], links), cores[k].positions is not None, abs(k - number))
     )
     elsewhere = "".join(terms[other] for other in others if other != host)
     kept = without(terms[host], without(term, elsewhere))

@@ -1,11 +1,9 @@
 """Selections, sums and products of models, against the same done to their dense arrays."""
 
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from small_models import KINDS, LABELS, SHAPE, small_model, spread
 
 import dtn
@@ -67,13 +65,13 @@ def test_a_train_stays_a_train_and_with_a_ring_makes_a_ring():
         np.testing.assert_allclose(total.to_dense(), x + y)
 
 
-@given(st.integers(0, 99), st.sampled_from([1, 2]), st.sets(st.integers(0, 4), max_size=3))
-def test_a_chain_that_loses_modes_has_the_cores_of_a_chain(seed, ends, dropped):
-    rng, ranks = np.random.default_rng(seed), [ends, 2, 3, 4, 3, ends]
-    build = dtn.TensorTrain if ends == 1 else dtn.TensorRing
+@pytest.mark.parametrize("ranks", [(1, 2, 3, 4, 3, 1), (1, 1, 3, 1, 2, 1), (2, 2, 3, 4, 3, 2)])
+def test_a_chain_that_loses_modes_has_the_cores_of_a_chain(ranks):
+    rng, build = np.random.default_rng(0), dtn.TensorTrain if ranks[0] == 1 else dtn.TensorRing
     model = build([rng.normal(size=(ranks[k], 2 + k % 3, ranks[k + 1])) for k in range(5)])
-    rest = model.sum(sorted(dropped))
-    np.testing.assert_allclose(build(rest.cores).to_dense(), model.to_dense().sum(tuple(dropped)), atol=1e-9)
+    for dropped in (modes for count in range(4) for modes in combinations(range(5), count)):
+        rest = build(model.sum(list(dropped)).cores)
+        np.testing.assert_allclose(rest.to_dense(), model.to_dense().sum(dropped), atol=1e-9)
 
 
 @pytest.mark.parametrize(
