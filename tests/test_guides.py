@@ -39,6 +39,7 @@ def column(printed, number=0):
     return [line.split()[number] for line in printed.splitlines()[1:]]
 
 
+@pytest.mark.slow
 def test_the_event_log_guide_shows_what_the_real_flights_give(follow, tmp_path):
     flights()[["carrier", "dest", "date"]].to_csv(tmp_path / "flights.csv", index=False)
     page = (GUIDES / "event-log.md").read_text("utf-8")
@@ -52,6 +53,7 @@ def test_the_event_log_guide_shows_what_the_real_flights_give(follow, tmp_path):
     assert set(ours) <= HOLIDAYS and len(set(theirs) & HOLIDAYS) == 3
 
 
+@pytest.mark.slow
 def test_the_event_log_guide_s_diverted_flights_come_third():
     table = flights()
     diverted = table.assign(dest=table.dest.mask((table.date == "2013-06-12") & (table.dest == "ORD"), "MDW"))
@@ -59,6 +61,7 @@ def test_the_event_log_guide_s_diverted_flights_come_third():
     assert dtn.fit(x, 10, loss="poisson", starts=3).anomalies(x, "date")[2].key == {"date": "2013-06-12"}
 
 
+@pytest.mark.slow
 def test_the_recommender_guide_beats_popularity_and_adds_a_user(follow, tmp_path):
     rng, films = np.random.default_rng(0), np.array([1214, 1, 1200, 588, 541, 364, *range(2, 56)])
     for_adults = np.arange(len(films)) % 2 == 0

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 import sys
 import numpy as np
@@ -48,6 +50,7 @@ assert len(compiled) > 30 and versions() == compiled, versions() - compiled
 """
 
 
+@pytest.mark.slow
 def test_a_job_on_several_processes_needs_no_other_kernel(run_dtn):
     program = PROGRAM.replace("SCRIPTS", repr(str(Path(__file__).parents[2] / "scripts")))
     assert "ready" in run_dtn("compile", "--rank", "2", "--order", "2", program=("-c", program)).stdout

@@ -189,6 +189,7 @@ def test_ranks_are_lists_and_ranges():
 
 
 @pytest.mark.parametrize(("name", "processes"), [("x.npy", None), ("x.tns", 2)])
+@pytest.mark.slow
 def test_the_table_of_ranks_points_to_the_planted_one(run_dtn, tmp_path, name, processes):
     dtn.write(dtn.DenseTensor(noisy(planted(2, signed=[0, 1, 2]).to_dense())), tmp_path / name)
     low, right, high = json.loads(

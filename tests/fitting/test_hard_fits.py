@@ -111,6 +111,7 @@ def test_a_start_is_left_unchanged(model):
     assert np.array_equal(start.to_dense(), before)
 
 
+@pytest.mark.slow
 def test_many_more_processes_than_nonzeros(run_dtn, tmp_path):
     (tmp_path / "two.tns").write_text("1 1 1 3\n2 2 2 4\n")
     run_dtn("fit", "two.tns", "--rank", 2, "--method", "als", processes=8)

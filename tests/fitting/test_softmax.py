@@ -277,6 +277,7 @@ def test_entries_with_no_values_cannot_be_completed():
             dtn.fit(tensor, 2, missing=True)
 
 
+@pytest.mark.slow
 def test_ranks_are_compared_by_their_held_out_places():
     low, high = dtn.ranks(planted()[1], [1, 4], **SOFTMAX)
     assert high["held_out_error"] < low["held_out_error"] and high["core_consistency"] is None

@@ -38,6 +38,7 @@ def cancellation(model):
 
 @pytest.mark.parametrize("rank", [3, 4])
 @pytest.mark.parametrize("form", ["dense", "sparse", "unknown"])
+@pytest.mark.slow
 def test_no_components_cancel_in_the_serology_data(rank, form):
     array = np.array(datasets.load_covid19_serology().tensor)
     x = {"dense": array, "sparse": as_sparse(array), "unknown": with_holes(array, 2000, 0)}[form]
@@ -96,6 +97,7 @@ def test_a_ring_of_positive_cores_is_recovered():
     assert missed(dtn.fit(array, ranks, "tr"), array, array) < 1e-7
 
 
+@pytest.mark.slow
 def test_the_kinetic_data_get_one_answer_of_the_rank_asked_for():
     data = datasets.load_kinetic()
     seen = np.where(data.missing_values_position, np.nan, data.tensor)
