@@ -91,6 +91,7 @@ def test_the_link_prediction_guide_finds_held_out_facts(follow, tmp_path):
     assert model > 0.9 and popularity < 0.5
 
 
+@pytest.mark.slow
 def test_the_compression_guide_keeps_its_error_bound(follow, tmp_path):
     x, y, band = np.ogrid[1:2:32j, 1:3:31j, 1:4:12j]
     np.save(tmp_path / "pines.npy", array := (1000 * (2 + np.sin(2 * x * y * band))).astype(np.uint16))

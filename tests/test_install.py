@@ -53,6 +53,7 @@ def install(requirement, site):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.slow
 def test_main_job_runs_from_a_wheel_and_from_a_git_url(tmp_path, run_dtn):
     # Aircraft k flies k times to each airport in each month: a tensor of rank 1.
     trips = product((1, 2, 3), ("LAX", "SFO"), (1, 2, 3, 4))

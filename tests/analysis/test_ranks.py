@@ -69,6 +69,7 @@ def test_bad_requests_are_refused(ranks, options, message):
         dtn.ranks(planted(), ranks, **options)
 
 
+@pytest.mark.slow
 def test_a_softmax_is_compared_by_its_own_held_out_error():
     rng = np.random.default_rng(0)
     counts = rng.poisson(dtn.CP(None, [rng.random((size, 2)) for size in (40, 10, 20)]).to_dense())

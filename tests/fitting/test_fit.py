@@ -83,6 +83,7 @@ def test_extrapolation_never_lowers_the_fit_that_it_reports_truly(model):
 
 @pytest.mark.every_count
 @pytest.mark.parametrize("sweeps", [4, 60])
+@pytest.mark.slow
 def test_auto_samples_first_and_ends_exact(monkeypatch, sweeps):
     """The costs are set as if the tensor were large."""
     for module in (choice, loop):

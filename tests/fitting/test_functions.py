@@ -104,6 +104,7 @@ def test_a_quantized_train_of_order_50_and_its_integral():
 
 
 @pytest.mark.parametrize("kind", ["tt", "tr"])
+@pytest.mark.slow
 def test_a_chain_of_200_modes(kind):
     model = dtn.fit(dtn.FunctionTensor(wave, (2,) * 200), 2, kind, max_sweeps=1, tol=0)
     assert error_of(model, wave) < 1e-6 and model.run.sweeps == 1

@@ -19,6 +19,7 @@ def corners(size, order=3):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("model", ["cp", "tucker", "tt", "tr", "pitf"])
 @pytest.mark.parametrize("value", [2.0, np.float32(1e20), 1e-30])
+@pytest.mark.slow
 def test_a_constant_tensor_has_singular_gram_matrices(model, method, value):
     array = np.full((3, 3, 3), value)
     for x in (array, as_sparse(array)):
@@ -48,7 +49,9 @@ def test_tucker_ranks_are_cut(caplog):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("method", ["auto", "als", "leverage"])
-@pytest.mark.parametrize("size, order", [(2, 3), (2**22, 3), (2**62, 3), (1000, 10)])
+@pytest.mark.parametrize(
+    "size, order", [(2, 3), (2**22, 3), (2**62, 3), pytest.param(1000, 10, marks=pytest.mark.slow)]
+)
 def test_two_entries(size, order, method):
     """From a random start, both components of a high order can settle on one entry."""
     fitted = dtn.fit(corners(size, order), 2, method=method, init="data" if order > 3 else None)

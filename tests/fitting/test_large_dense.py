@@ -110,6 +110,7 @@ def test_every_line_is_as_likely_to_be_sampled(group):
         ((40, 9, 20, 19), "i2", "C", 0.3),
     ],
 )
+@pytest.mark.slow
 def test_an_error_bound_gives_nearly_the_ranks_of_exact_svds(model, shape, dtype, order, error):
     array = np.asarray(100 * planted(shape, 6, noise=0.02), dtype, order)
     fitted = dtn.fit(array, model=model, error=error)

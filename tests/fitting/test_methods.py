@@ -380,6 +380,7 @@ def test_an_error_bound_from_the_command_line(run_dtn, tmp_path):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("model", ["cp", "tr"])
+@pytest.mark.slow
 def test_the_start_of_a_large_dense_tensor_comes_from_its_fibers(model):
     array = planted(model, (90, 110, 120))
     first = dtn.fit(array, RANKS[model], model, max_sweeps=0).cores[0]

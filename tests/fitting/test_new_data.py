@@ -60,6 +60,7 @@ def test_new_labels_get_rows_and_old_ones_stay(kind, shared_path):
         {"missing": True, "loss": "poisson", "model": "tucker"},
     ],
 )
+@pytest.mark.slow
 def test_a_copy_of_a_user_is_projected_onto_that_user(options):
     rng = np.random.default_rng(1)
     array = rng.poisson(12 * planted()).astype(float)
@@ -99,6 +100,7 @@ def test_projection_refuses_what_it_cannot_place():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("options", [{}, {"loss": "poisson"}, {"missing": True}, {"nonnegative": True}])
+@pytest.mark.slow
 def test_a_fit_goes_on_over_data_that_has_grown(options):
     array = planted()
     old, whole = table(array[:14, :, :5]), table(array)

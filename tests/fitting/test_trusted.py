@@ -183,6 +183,7 @@ def test_a_sampled_train_is_no_worse_than_its_start(form):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("form", [np.asarray, as_sparse])
+@pytest.mark.slow
 def test_averaging_removes_the_noise_of_sampling(form):
     array = 4 * planted("cp", 0, (20, 22, 24), 2) + np.random.default_rng(0).normal(size=(20, 22, 24))
     least = 1 - dtn.fit(array, 2, "tt").run.fit

@@ -37,6 +37,7 @@ def ratings(seed=0, shape=(120, 90, 6)):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("form", [np.asarray, known_entries])
+@pytest.mark.slow
 def test_a_low_rank_tensor_is_recovered_by_default(form):
     array = low_rank()
     model = dtn.fit(form(seen := with_holes(array)), 3, missing=True)

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import sys
 from dtn.kernels import jit
@@ -41,6 +43,7 @@ def test_processes_share_the_compiling(tmp_path):
     assert compilations(tmp_path, 1) == (0, "")
 
 
+@pytest.mark.slow
 def test_with_no_writable_installation_or_home_a_private_folder_serves(tmp_path):
     # Files in the folders' places stop root too, unlike permissions.
     (tmp_path / "__pycache__").touch()
@@ -51,6 +54,7 @@ def test_with_no_writable_installation_or_home_a_private_folder_serves(tmp_path)
     assert compilations(tmp_path, 1, **environment)[0] == 4  # others could have put code there
 
 
+@pytest.mark.slow
 def test_a_change_in_what_a_kernel_imports_compiles_it_again_and_no_other(tmp_path):
     header = "from dtn.kernels.jit import kernel\n"
     sources = {

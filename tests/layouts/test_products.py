@@ -82,7 +82,7 @@ def test_gram_matrices_of_random_networks(network):
         ((9, 7), 1, float),
         ((2, 3, 4, 9), 7, float),
         ((3, 8, 40), 25, np.float32),
-        ((3, 8, 40), 131, float),
+        pytest.param((3, 8, 40), 131, float, marks=pytest.mark.slow),
         ((40, 2, 9), 3, float),
         ((7, 9, 2), 3, float),
     ],

@@ -19,6 +19,7 @@ def chain(order, ends, seed=0):
 
 
 @pytest.mark.parametrize("ends", [1, 2])
+@pytest.mark.slow
 def test_a_chain_of_the_highest_order_predicts_and_is_saved(ends, tmp_path):
     model, cores = chain(MAX_MODEL_ORDER if ends == 1 else 60, ends)
     coords = np.random.default_rng(1).integers(model.shape, size=(1 if ends == 1 else 5, len(cores)))

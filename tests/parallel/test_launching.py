@@ -62,6 +62,7 @@ def test_idle_cores_are_named(monkeypatch, caplog):
 
 
 @pytest.mark.mpi(min_size=2)
+@pytest.mark.slow
 def test_communicators_are_not_used_up(group):
     kept = []
     for _ in range(2050):  # more than MPICH has room for

@@ -64,6 +64,7 @@ def test_more_threads_than_cores_is_crowding():
     assert [subsets.hosts_and_crowding(Group(cores=n))[1] for n in (cores, cores + 1)] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_weak_study_launches_its_points_and_is_plotted(run_dtn, tmp_path):
     run_dtn(
         *SMALL,

@@ -14,6 +14,7 @@ def quick_start():
 
 
 @pytest.mark.parametrize(("mode", "by_the_model"), [(1, 0.64), (0, 0.26)])
+@pytest.mark.slow
 def test_the_data_restores_the_neighbours_that_the_model_misses(quick_start, mode, by_the_model):
     x, model = quick_start
     slices = np.moveaxis(x.to_dense(), mode, 0).reshape(x.shape[mode], -1)
