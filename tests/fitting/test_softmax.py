@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 from small_models import KINDS, SHAPE, small_model, sparse, spread
@@ -150,6 +150,7 @@ def test_a_sweep_of_several_steps_reports_the_fit_of_its_model(samples):
 
 
 @given(st.floats(0.003, 1), st.integers(1, 150))
+@example(0.2597, 31)  # halfway between two rungs
 def test_the_search_finds_the_best_ridge_and_leaves_room_for_all_the_entries(best, limit):
     schedule, stages = Annealing(ridge=0.05, trial_sweeps=2, last_sweeps=4, phase="ladder"), []
     for sweep in range(1, limit + 1):

@@ -155,11 +155,15 @@ class Annealing(Schedule):
     def _between_rungs(self) -> float:
         """The ridge at the bottom of a parabola through the best rung and its neighbours."""
         ridges, errors = np.array(sorted(self.ladder)).T
-        at = int(errors.argmin())
-        if not 0 < at < len(ridges) - 1:
-            return float(ridges[at])
+        best = int(errors.argmin())
+        if len(ridges) < 3:
+            return float(ridges[best])
+        at = min(max(best, 1), len(ridges) - 2)  # a near tie ends the climb, so the best rung can be the last
         curvature, slope, _ = np.polyfit(np.log(ridges[at - 1 : at + 2]), errors[at - 1 : at + 2], 2)
-        return math.exp(-slope / (2 * curvature)) if curvature > 0 else float(ridges[at])
+        bottom = -slope / (2 * curvature) if curvature > 0 else math.inf
+        return (
+            math.exp(bottom) if math.log(ridges[0]) < bottom < math.log(ridges[-1]) else float(ridges[best])
+        )
 
     def findings(self) -> dict[str, Any]:
         ridge, stiffness, error = self.best or (self.ridge, self.stiffness, None)
