@@ -29,6 +29,9 @@ if end=$(date +%s --date="$(SLURM_TIME_FORMAT=standard squeue -h -j "$job" -o %e
     margin=${DTN_MARGIN:-$((left < 1500 ? left / 5 : 300))}
     if ((margin < left)); then
         (sleep $((left - margin)) && scancel --signal=USR1 "$job") &
+        timer=$!
+        # Without cgroups it would outlive the job, and could signal the next run of the same number.
+        trap 'kill "$timer" 2>/dev/null || true' EXIT
     fi
 fi
 
